@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 import advbias
 from advbias.nets.resnet import ResNet
-from advbias.tracing import convolutions, threads, winograd
+from advbias.tracing import bundles, convolutions, threads, winograd
 from advbias.tracing.compiling import compiled
 
 
@@ -42,12 +42,30 @@ def test_values_and_both_gradients_for_any_geometry(size, taps, strides, dilatio
         return y, *pull_back(jnp.cos(jnp.arange(y.size)).reshape(y.shape))
 
     with pytest.MonkeyPatch.context() as patch:  # So that small arrays take the routes of large ones.
-        for name in ("_WINOGRAD_CHANNELS", "_WINOGRAD_POSITIONS", "_PART", "_WORTHWHILE"):
+        for name in ("_WINOGRAD_CHANNELS", "_WINOGRAD_POSITIONS", "_PART", "_WORTHWHILE", "_WORTH_BUNDLING"):
             patch.setattr(convolutions, name, 1)
         patch.setattr(convolutions, "_PART_POSITIONS", 128)
         ours = compiled(all_three, x, w)(x, w)
     for one, expected in zip(ours, jax.jit(all_three)(x, w), strict=True):
         np.testing.assert_allclose(one, expected, rtol=0, atol=1e-5 * np.abs(expected).max())
+
+
+@pytest.mark.parametrize(
+    ("channels", "stride", "row", "count"),
+    [(3, 1, 32, 8), (8, 1, 32, 4), (8, 2, 32, 4), (8, 3, 18, 2), (16, 2, 31, 2), (8, 1, 31, 1), (40, 1, 32, 1)],
+)
+def test_a_narrow_convolution_is_bundled_and_keeps_its_values(monkeypatch, channels, stride, row, count):
+    counts, widened = [], bundles.widened
+    monkeypatch.setattr(bundles, "widened", lambda w, n, step: counts.append(n) or widened(w, n, step))
+    monkeypatch.setattr(threads, "on_cpu", lambda: True)
+    rng = np.random.default_rng(0)
+    x, w = (rng.integers(-9, 10, shape).astype("f") for shape in [(64, 8, 30, row), (channels, 8, 3, 3)])
+
+    def convolve(x, w):
+        return jax.lax.conv(x, w, (stride, stride), "SAME")
+
+    np.testing.assert_array_equal(compiled(convolve, x, w)(x, w), convolve(x, w))  # Small integers add up exactly.
+    assert counts == [count]
 
 
 @pytest.mark.parametrize("cpu", [True, False])

@@ -10,11 +10,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from advbias.tracing import winograd
+from advbias.tracing import bundles, winograd
 from advbias.tracing.program import Op
 from advbias.tracing.winograd import Padding
 
 _WORTHWHILE = 2**24  # With fewer multiplications, the longer compilation outweighs the gain.
+_WORTH_BUNDLING = 2**21  # Bundles add little to the compilation, so they pay sooner.
 _PART = 2**17  # Numbers in a part of a batch that stays in the cache.
 _PART_POSITIONS = 2048  # But with fewer positions than this, a matrix product waits for its filters.
 _WINOGRAD_CHANNELS = 32  # With fewer, the transforms cost more than they save.
@@ -63,7 +64,10 @@ def _convolve(
 ) -> jax.Array:
     direct = partial(_direct, x, w, strides, padding, spacing, dilation)
     size = jax.eval_shape(direct).shape[1:3]
-    if strides != (1, 1) or len(x) * math.prod(size) * w.size < _WORTHWHILE:
+    work = len(x) * math.prod(size) * w.size
+    if work >= _WORTH_BUNDLING and spacing == dilation == (1, 1) and not is_filter_gradient:
+        direct = partial(_in_bundles, x, w, strides, padding)
+    if strides != (1, 1) or work < _WORTHWHILE:
         return direct()
     if spacing != (1, 1):
         return _by_phases(x, w, padding, spacing, size) if dilation == (1, 1) else direct()
@@ -75,6 +79,12 @@ def _convolve(
         y = jax.lax.map(lambda part: winograd.convolve(part, filters, padding), _parts(x))
         return y.reshape(len(x), *y.shape[2:])
     return direct()
+
+
+def _in_bundles(x: jax.Array, w: jax.Array, strides: Pair, padding: Padding) -> jax.Array:
+    shape = jax.eval_shape(partial(_direct, window_strides=strides, padding=padding), x, w).shape
+    count = bundles.size(shape[3], shape[2])
+    return _direct(x, bundles.widened(w, count, strides[1]), (strides[0], count * strides[1]), padding).reshape(shape)
 
 
 def _suits_winograd(x: jax.Array, filter_shape: tuple[int, ...]) -> bool:
@@ -139,7 +149,7 @@ def _by_phases(x: jax.Array, w: jax.Array, padding: Padding, spacing: Pair, size
         (rows, row_pad), (columns, column_pad) = along(0, row), along(1, column)
         taps, pads = (rows, columns), (row_pad, column_pad)
         phases.append(
-            _direct(x, w[taps], (1, 1), pads) if w[taps].size else jnp.zeros((len(x), *counts, w.shape[3]), x.dtype)
+            _in_bundles(x, w[taps], (1, 1), pads) if w[taps].size else jnp.zeros((len(x), *counts, w.shape[3]), x.dtype)
         )
     woven = jnp.stack(phases).reshape(*spacing, len(x), *counts, -1).transpose(2, 3, 0, 4, 1, 5)
     return woven.reshape(len(x), counts[0] * spacing[0], counts[1] * spacing[1], -1)[:, : size[0], : size[1]]
