@@ -1,6 +1,7 @@
 """A notebook's two files: comparing them, and rebuilding the executed `.ipynb` from the `.py`."""
 
 import sys
+from base64 import b64decode, b64encode
 from itertools import zip_longest
 from pathlib import Path
 
@@ -10,6 +11,7 @@ from nbclient import NotebookClient
 
 from advbias.batch.runner import ThisInterpreter
 from advbias.files import atomic
+from advbias.report.palette import with_palette
 
 
 def differing_cells(script: Path) -> list[int]:
@@ -27,6 +29,9 @@ def rebuild(script: Path) -> None:
     for number, cell in enumerate(notebook.cells):
         cell.id = f"cell-{number}"
     NotebookClient(notebook, kernel_manager_class=ThisInterpreter, record_timing=False, coalesce_streams=True).execute()
+    for shown in (output.get("data", {}) for cell in notebook.cells for output in cell.get("outputs", ())):
+        if "image/png" in shown:
+            shown["image/png"] = b64encode(with_palette(b64decode(shown["image/png"]))).decode()
     with atomic(script.with_suffix(".ipynb")) as scratch:
         nbformat.write(notebook, scratch)
 

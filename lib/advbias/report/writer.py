@@ -15,6 +15,7 @@ from pylatexenc.latexencode import unicode_to_latex
 from advbias.files import atomic
 from advbias.linear.inequality import Inequality
 from advbias.report import claims
+from advbias.report.palette import with_palette
 from advbias.report.records import Record
 from advbias.report.style import COLOURS, use_style
 
@@ -47,6 +48,7 @@ class Report:
         png, pdf, csv = (self._path("figures", name, suffix) for suffix in ("png", "pdf", "csv"))
         with atomic(png) as scratch:
             fig.savefig(scratch, bbox_inches="tight")
+            scratch.write_bytes(with_palette(scratch.read_bytes()))
         with atomic(pdf) as scratch:
             fig.savefig(scratch, bbox_inches="tight", metadata={"CreationDate": None})
         with atomic(csv) as scratch:
