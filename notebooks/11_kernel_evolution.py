@@ -55,6 +55,7 @@ from advbias.study.types import Count, Dataset, ExistingFolder, Folder, Positive
 datasets: Several[Dataset] = ["mnist"]  # any of mnist, cifar10 and cifar100
 eps: Several[Radius] | None = None  # attack radii; None is 0.1 for MNIST and 4/255 for CIFAR
 seeds: Several[Seed] = [0]  # each draws the weights, the batches and the attacks
+seeds_elsewhere: Count | None = None  # away from CIFAR-10 at 4/255, keep only so many seeds; None is all
 train_size: Count = 2048  # training images
 pooling: Count = 2  # shrinks each side of the images by this factor
 width: Count = 8  # channels in the first stage of the ResNet
@@ -131,7 +132,7 @@ def tasks(s, seed):
     }
 
 
-wanted = {s: {seed: tasks(s, seed) for seed in seeds} for s in settings}
+wanted = {s: {seed: tasks(s, seed) for seed in s.seeds} for s in settings}
 
 # %% tags=["nbval-ignore-output"]
 found = results(wanted, store, scheduler)
@@ -150,7 +151,7 @@ def curve(result):
 
 
 curves = {
-    s: pd.concat(curve(found[s][seed][kind]).assign(parent=kind, seed=seed) for kind in KINDS for seed in seeds)
+    s: pd.concat(curve(found[s][seed][kind]).assign(parent=kind, seed=seed) for kind in KINDS for seed in s.seeds)
     for s in settings
 }
 
@@ -160,7 +161,7 @@ curves = {
 
 # %%
 for s in settings:
-    for result in (found[s][seed][kind] for seed in seeds for kind in KINDS):
+    for result in (found[s][seed][kind] for seed in s.seeds for kind in KINDS):
         if not result["diverged"]:
             start = result["matrices"][0]
             np.testing.assert_allclose(start[~np.isnan(start)], 1, rtol=1e-4)
@@ -201,7 +202,7 @@ for s, runs in curves.items():
 
 # %% tags=["nbval-ignore-output"]
 def matrix(s, kind, epoch):
-    sound = [found[s][seed][kind] for seed in seeds if not found[s][seed][kind]["diverged"]]
+    sound = [found[s][seed][kind] for seed in s.seeds if not found[s][seed][kind]["diverged"]]
     position = kept_epochs(epochs).index(epoch)
     return np.mean([each["matrices"][position] for each in sound] or np.full((1, 1, 1), np.nan), axis=0)
 
@@ -260,7 +261,7 @@ for s in settings:
 
 # %% tags=["nbval-ignore-output"]
 for s in settings:
-    pairs = [[found[s][seed][pair] for pair in PAIRS] for seed in seeds]
+    pairs = [[found[s][seed][pair] for pair in PAIRS] for seed in s.seeds]
     apart = [[float(each["distance"]) for each in three] for three in pairs if not any(r["diverged"] for r in three)]
     listed = "; ".join(
         f"{benign:.2g} and {control:.2g}, between them {chance:.2g}" for benign, control, chance in apart

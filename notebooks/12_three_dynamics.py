@@ -47,6 +47,7 @@ from advbias.study.types import Count, Dataset, ExistingFolder, Folder, NonNegat
 datasets: Several[Dataset] = ["mnist"]  # any of mnist, cifar10 and cifar100
 eps: Several[Radius] | None = None  # attack radii; None is 0.1 for MNIST and 4/255 for CIFAR
 seeds: Several[Seed] = [0]  # each draws the weights, the batches and the attacks
+seeds_elsewhere: Count | None = None  # away from CIFAR-10 at 4/255, keep only so many seeds; None is all
 spawn_epochs: Several[NonNegative] | None = None  # None is near 0, 10%, 30% and 100% of epochs
 train_size: Count = 2048  # training images
 pooling: Count = 2  # shrinks each side of the images by this factor
@@ -108,7 +109,7 @@ def tasks(s, seed):
     }
 
 
-wanted = {s: {seed: tasks(s, seed) for seed in seeds} for s in settings}
+wanted = {s: {seed: tasks(s, seed) for seed in s.seeds} for s in settings}
 
 # %% tags=["nbval-ignore-output"]
 found = results(wanted, store, scheduler)
@@ -120,7 +121,7 @@ tables = {s: tabulate(found[s], ["parent", "dynamics", "spawn_epoch"]) for s in 
 
 # %%
 for s in settings if 0 in spawns else ():
-    for linearized, centered in ([found[s][seed]["benign", name, 0] for name in DYNAMICS[1:]] for seed in seeds):
+    for linearized, centered in ([found[s][seed]["benign", name, 0] for name in DYNAMICS[1:]] for seed in s.seeds):
         assert centered["diverged"] or np.mean(linearized["clean"] == centered["clean"]) > 0.95
 
 # %% [markdown]

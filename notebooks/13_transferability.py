@@ -49,6 +49,7 @@ from advbias.study.types import Count, Dataset, ExistingFolder, Folder, NonNegat
 datasets: Several[Dataset] = ["mnist"]  # any of mnist, cifar10 and cifar100
 eps: Several[Radius] | None = None  # attack radii; None is 0.1 for MNIST and 4/255 for CIFAR
 seeds: Several[Seed] = [0]  # each draws the weights, the batches and the attacks
+seeds_elsewhere: Count | None = None  # away from CIFAR-10 at 4/255, keep only so many seeds; None is all
 spawn_epochs: Several[NonNegative] | None = None  # None is near 0, 10%, 30% and 100% of epochs
 train_size: Count = 2048  # training images
 pooling: Count = 2  # shrinks each side of the images by this factor
@@ -107,7 +108,7 @@ def tasks(s, seed):
     }
 
 
-wanted = {s: {seed: tasks(s, seed) for seed in seeds} for s in settings}
+wanted = {s: {seed: tasks(s, seed) for seed in s.seeds} for s in settings}
 
 # %% [markdown]
 # Let $a$ be the target's clean accuracy, $a_s$ its accuracy on the source's examples, and $a_g$ that on its own. We

@@ -54,6 +54,7 @@ from advbias.study.types import Count, Dataset, ExistingFolder, Folder, NonNegat
 datasets: Several[Dataset] = ["mnist"]  # any of mnist, cifar10 and cifar100
 eps: Several[Radius] | None = None  # attack radii; None is 0.1 for MNIST and 4/255 for CIFAR
 seeds: Several[Seed] = [0]  # each draws the weights, the batches and the attacks
+seeds_elsewhere: Count | None = None  # away from CIFAR-10 at 4/255, keep only so many seeds; None is all
 spawn_epochs: Several[NonNegative] | None = None  # None is near 10% of epochs, and their end
 sgd_rates: Several[Positive] = [0.0001, 0.01]  # learning rates of the two kinds of SGD
 train_size: Count = 2048  # training images
@@ -130,7 +131,7 @@ def tasks(s, parent):
 
 PARENT = ("", "parent", learning_rate)
 wanted = {
-    (s, t): {seed: tasks(s, s.parent("adversarial", seed, t)) for seed in seeds} for s in settings for t in spawns
+    (s, t): {seed: tasks(s, s.parent("adversarial", seed, t)) for seed in s.seeds} for s in settings for t in spawns
 }
 
 

@@ -53,6 +53,7 @@ from advbias.study.types import Count, Dataset, ExistingFolder, Folder, Positive
 datasets: Several[Dataset] = ["mnist"]  # any of mnist, cifar10 and cifar100
 eps: Several[Radius] | None = None  # attack radii; None is 0.1 for MNIST and 4/255 for CIFAR
 seeds: Several[Seed] = [0]  # each draws the weights, the batches and the attacks
+seeds_elsewhere: Count | None = None  # away from CIFAR-10 at 4/255, keep only so many seeds; None is all
 train_size: Count = 2048  # training images
 pooling: Count = 2  # shrinks each side of the images by this factor
 width: Count = 8  # channels in the first stage of the ResNet
@@ -104,7 +105,7 @@ def tasks(s, seed):
     return {key: s.accuracy(model) for key, model in {BASELINE: anchors["adversarial"], **models}.items()}
 
 
-wanted = {s: {seed: tasks(s, seed) for seed in seeds} for s in settings}
+wanted = {s: {seed: tasks(s, seed) for seed in s.seeds} for s in settings}
 
 # %% tags=["nbval-ignore-output"]
 found = results(wanted, store, scheduler)

@@ -58,10 +58,12 @@ from advbias.study.types import Count, Dataset, ExistingFolder, Folder, Positive
 datasets: Several[Dataset] = ["mnist"]  # any of mnist, cifar10 and cifar100
 eps: Several[Radius] | None = None  # attack radii; None is 0.1 for MNIST and 4/255 for CIFAR
 seeds: Several[Seed] = [0]  # each draws the weights, the batches and the attacks
+seeds_elsewhere: Count | None = None  # away from CIFAR-10 at 4/255, keep only so many seeds; None is all
 shown_classes: Several[Seed] = [0, 3]  # the classes whose kernels are drawn
 eigenvectors: Count = 3  # leading eigenvectors of each
 image_steps: Count = 150  # steps for each eigenvector's image
 image_step_size: Positive = 0.004  # the change of a pixel in one of them
+gallery_datasets: Several[Dataset] | None = None  # those of datasets that get Figures 9 to 16; None is all
 gallery_size: Count = 30  # the first so many test images are attacked
 gallery_eps: Radius = 0.3  # radius of that attack
 test_attack_steps: Count = 20  # its PGD steps
@@ -119,6 +121,8 @@ GALLERIES = {  # The kernel, and the training of the centered model on it. None 
     "Figure 15": ("adversarial", "benign"),
     "Figure 16": ("adversarial", "adversarial"),
 }
+JUDGED = {"Figure 10": "the initial kernel", "Figure 11": "the benign parent", "Figure 14": "the adversarial parent"}
+with_galleries = [s for s in settings if s.source.dataset in (gallery_datasets or datasets)]
 
 
 def anchor(s, kernel, seed):
@@ -134,18 +138,22 @@ def gallery(s, seed, kernel, training):
     return Examples(model, originals(s), Attack(gallery_eps, test_attack_steps))
 
 
-def tasks(s, seed):
+def tasks(s):
     drawn = {
-        (kernel, c): Eigenvectors(anchor(s, kernel, seed), s.sample, c, eigenvectors, image_steps, image_step_size)
+        (kernel, c): Eigenvectors(anchor(s, kernel, seeds[0]), s.sample, c, eigenvectors, image_steps, image_step_size)
         for kernel in KERNELS
         for c in shown_classes
     }
-    return drawn | {figure: gallery(s, seed, *model) for figure, model in GALLERIES.items()}
+    return drawn | {
+        figure: {seed: gallery(s, seed, *model) for seed in (s.seeds if figure in JUDGED else seeds[:1])}
+        for figure, model in GALLERIES.items()
+        if s in with_galleries
+    }
 
 
 if max(shown_classes) >= min(s.source.classes for s in settings):
     raise ValueError(f"shown_classes holds {max(shown_classes)}, which a data set lacks; classes count from 0")
-wanted = {s: tasks(s, seeds[0]) for s in settings}
+wanted = {s: tasks(s) for s in settings}
 
 # %% tags=["nbval-ignore-output"]
 found = results(wanted, store, scheduler)
@@ -208,16 +216,15 @@ def title(kernel, training):
     return f"{training.capitalize()} centered training on the {kernel} kernel" if training else f"The {kernel} parent"
 
 
-rho = {}
-for s in settings:
+for s in with_galleries:
     x, y = originals(s).load()
     panels = {"Figure 9": ("The test images", x)}
-    panels |= {figure: (title(*model), found[s][figure].get("images")) for figure, model in GALLERIES.items()}
+    panels |= {figure: (title(*model), found[s][figure][seeds[0]].get("images")) for figure, model in GALLERIES.items()}
     for figure, (name, images) in panels.items():
         numbers = pd.DataFrame({"image": range(len(x)), "label": y})
         if figure in GALLERIES and images is not None:
             assert np.abs(images - x).max() <= gallery_eps + 1e-6
-            numbers["smoothness"] = rho[s, figure] = smoothness(images - x)
+            numbers["smoothness"] = smoothness(images - x)
             name += f" (ρ = {numbers.smoothness.mean():.2f})"
         fig, ax = plt.subplots(figsize=(7, 0.4 + 0.7 * np.ceil(len(x) / 10)))
         show(ax, None if images is None else mosaic(images, 10), name)
@@ -235,29 +242,35 @@ for s in settings:
 # ## Verdict
 #
 # Appendix F sees more noise in the examples from the initial kernel and from the benign parent, and finds those from
-# adversarial training easier to interpret. We judge the noise, by $\rho$, paired by image. Reproduced if the
-# adversarial parent's perturbations are smoother than both of the others' by more than two standard errors; not
-# reproduced if they are rougher than either by as much.
+# adversarial training easier to interpret. We judge the noise, by $\rho$, paired by image. Reproduced if, on every
+# seed, the adversarial parent's perturbations are smoother than both of the others' by more than two standard errors;
+# not reproduced if, on every seed, they are rougher than one of them by as much.
 
 
 # %% tags=["nbval-ignore-output"]
 def smoother(s, figure):
-    if (s, figure) not in rho or (s, "Figure 14") not in rho:
-        return np.nan, np.nan
-    gaps = pd.Series(rho[s, "Figure 14"] - rho[s, figure])
-    return gaps.mean(), gaps.sem()
+    """For each seed, the mean and the standard error of the adversarial parent's lead."""
+    x, _ = originals(s).load()
+    rho = {
+        name: pd.DataFrame({seed: smoothness(r.get("images", x * np.nan) - x) for seed, r in found[s][name].items()})
+        for name in ("Figure 14", figure)
+    }
+    return (rho["Figure 14"] - rho[figure]).agg(["mean", "sem"]).T
 
 
-for s in settings:
-    gaps = {"the initial kernel": smoother(s, "Figure 10"), "the benign parent": smoother(s, "Figure 11")}
-    listed = "; ".join(f"{mean:+.2f} ± {error:.2f} over {name}" for name, (mean, error) in gaps.items())
+for s in with_galleries:
+    gaps = {JUDGED[figure]: smoother(s, figure) for figure in ("Figure 10", "Figure 11")}
+    listed = "; ".join(
+        ", ".join(f"{mean:+.2f} ± {error:.2f}" for mean, error in each.values) + f" over {name}"
+        for name, each in gaps.items()
+    )
     reports[s].finding(
         "Adversarial examples",
         f"Perturbations from the initial kernel and the benign parent are noisier than the adversarial parent's ({s}).",
-        supported=all(mean > 2 * error for mean, error in gaps.values()),
-        contradicted=any(mean < -2 * error for mean, error in gaps.values()),
-        evidence=f"Correlation of neighbours on {gallery_size} images: {listed}.",
-        data=caption(alone[s], "second stage"),
+        supported=all((each["mean"] > 2 * each["sem"]).all() for each in gaps.values()),
+        contradicted=any((each["mean"] < -2 * each["sem"]).all() for each in gaps.values()),
+        evidence=f"Correlation of neighbours on {gallery_size} images, seed by seed: {listed}.",
+        data=caption(s, "second stage"),
     )
 
 # %% [markdown]

@@ -54,6 +54,7 @@ from advbias.study.types import Count, Dataset, ExistingFolder, Folder, Positive
 datasets: Several[Dataset] = ["mnist"]  # any of mnist, cifar10 and cifar100
 eps: Several[Radius] | None = None  # attack radii; None is 0.1 for MNIST and 4/255 for CIFAR
 seeds: Several[Seed] = [0]  # each draws the weights, the batches and the attacks
+seeds_elsewhere: Count | None = None  # away from CIFAR-10 at 4/255, keep only so many seeds; None is all
 test_size: Count = 128  # test images, all of them attacked
 test_attack_steps: Count = 20  # steps in one run of any gradient attack
 restarts: Count = 1  # runs of PGD on the model and on each surrogate
@@ -144,16 +145,16 @@ def tasks(s, seed):
     }
 
 
-wanted = {s: {seed: tasks(s, seed) for seed in seeds} for s in settings}
+wanted = {s: {seed: tasks(s, seed) for seed in s.seeds} for s in settings}
 
 # %% tags=["nbval-ignore-output"]
 found = results(wanted, store, scheduler)
 audits, matched = (
-    {s: {seed: found[s][seed][part] for seed in seeds} for s in settings} for part in ("audit", "matched")
+    {s: {seed: found[s][seed][part] for seed in s.seeds} for s in settings} for part in ("audit", "matched")
 )
-for s, seed in product(settings, seeds):
-    for result in (*audits[s][seed].values(), *matched[s][seed].values()):
-        assert result["diverged"] or result["reach"] <= s.eps + 1e-6
+for s in settings:
+    for by_model in (*audits[s].values(), *matched[s].values()):
+        assert all(result["diverged"] or result["reach"] <= s.eps + 1e-6 for result in by_model.values())
 
 # %% [markdown]
 # ## The jumps, along one line

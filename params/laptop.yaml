@@ -28,6 +28,8 @@ all:
     <<: *parent
     datasets: [cifar10, cifar100]
     eps: [4/255, 8/255]
+    seeds: [0, 1, 2]
+    seeds_elsewhere: 1
   kernel_size: 100
 
 12_three_dynamics: &spawned
@@ -54,6 +56,7 @@ all:
   kernel_size: 100
   image_steps: 600
   image_step_size: 0.001
+  gallery_datasets: [cifar10]
   gallery_size: 100
 
 20_robustness_audit:

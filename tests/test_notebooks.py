@@ -11,6 +11,7 @@ import pytest
 from advbias.batch import catalogue
 from advbias.batch.pairs import differing_cells
 from advbias.batch.plan import plan
+from advbias.study.settings import settings_of
 
 ROOT = Path(__file__).parents[1]
 NAMES = sorted({path.stem for path in (ROOT / "notebooks").glob("*") if path.suffix in (".py", ".ipynb")})
@@ -88,3 +89,20 @@ def test_the_profile_fits_all_notebooks_and_each_one_alone(profile, monkeypatch)
     for notebook, job in zip(notebooks, plan(notebooks, notebooks, overrides, {}), strict=True):
         kept = {name: values for name, values in overrides.items() if not catalogue.absent(name, profile, [notebook])}
         assert plan([notebook], [notebook], kept, {}) == [job]
+
+
+@pytest.mark.parametrize(
+    ("given", "expected"),
+    [
+        ({}, [(0, 1, 2), (0,), (0,), (0,)]),
+        ({"seeds_elsewhere": "none"}, 4 * [(0, 1, 2)]),
+        ({"datasets": "cifar100", "eps": "8/255", "seeds": "2"}, [(2,)]),
+        ({"datasets": "cifar10", "eps": "4/255", "seeds": "2,1"}, [(2, 1)]),
+    ],
+)
+def test_the_laptop_profile_spends_its_seeds_on_the_main_setting(monkeypatch, given, expected):
+    monkeypatch.chdir(ROOT)
+    notebooks = catalogue.all_notebooks()
+    chosen = [each for each in notebooks if each.name[:2] in ("11", "12", "14", "15")]
+    for job in plan(notebooks, chosen, catalogue.read_profile("laptop")[1], given):
+        assert [s.seeds for s in settings_of(job.parameters)] == expected

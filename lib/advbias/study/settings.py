@@ -52,6 +52,11 @@ class Setting:
         return whole if self.source.dataset != "mnist" and math.isclose(255 * self.eps, whole) else None
 
     @property
+    def is_main(self) -> bool:
+        """Whether this is the setting of the paper's main text."""
+        return (self.source.dataset, self.in_255ths) == ("cifar10", 4)
+
+    @property
     def radius(self) -> str:
         return f"{self.in_255ths}/255" if self.in_255ths else f"{self.eps:g}"
 
@@ -133,11 +138,12 @@ def settings_of(parameters: Mapping[str, Any]) -> list[Setting]:
     scale = {field.name: parameters[field.name] for field in fields(Setting)[2:] if field.name in parameters}
     scale["seeds"] = tuple(parameters["seeds"])
     where = [parameters[name] for name in ("pooling", "data_dir", "bundled_digits", "complete_data")]
-    return [
+    settings = [
         Setting(Source(dataset, *where), radius, **scale)
         for dataset in parameters["datasets"]
         for radius in parameters["eps"] or [0.1 if dataset == "mnist" else 4 / 255]
     ]
+    return [s if s.is_main else replace(s, seeds=s.seeds[: parameters.get("seeds_elsewhere")]) for s in settings]
 
 
 def setting_names(parameters: Mapping[str, Any]) -> tuple[str, ...]:
