@@ -24,12 +24,27 @@ paper's, except that notebooks 20 and 21 test our own hypotheses, and 21 a conje
 states the rule behind the verdict. The networks are far smaller than the papers', and a verdict speaks only of the
 scale above it. With one seed, an interval covers the choice of test images and not the luck of training. Theorems
 are in [the errata](errata.md)."""
+_LONGER = "longer"
+_LONGER_LEAD = """Where a finding on the second stage does not reproduce, the likeliest cause is that ours is far shorter than the
+paper's. These runs [vary that alone](running.md#the-laptop-run), and are not in the counts at the top."""
 
 
 def page(out: Path) -> str:
-    records = read_records(out)
-    sections = (block for record in records if _findings(record) for block in _section(record, out))
-    return "\n\n".join([_LEAD, *_coverage(records), *sections]) + "\n"
+    records = sorted(read_records(out), key=_main_setting_first)
+    blocks = [_LEAD, *_coverage(records), *_sections(records, out, _FOLDER)]
+    if varied := read_records(out / _LONGER):
+        blocks += ["## A longer second stage", _LONGER_LEAD]
+        for record in varied:
+            blocks += [f"### {_link(record.notebook)}", *_body(record, out / _LONGER, f"{_FOLDER}/{_LONGER}")]
+    return "\n\n".join(blocks) + "\n"
+
+
+def _main_setting_first(record: Record) -> tuple[str, list[str]]:
+    return record.notebook, record.setting.split("_")
+
+
+def _link(notebook: str) -> str:
+    return f"[{notebook}](../notebooks/{notebook}.ipynb)"
 
 
 def _findings(record: Record) -> list[dict[str, str]]:
@@ -37,17 +52,25 @@ def _findings(record: Record) -> list[dict[str, str]]:
 
 
 def _coverage(records: list[Record]) -> Iterator[str]:
-    counts = Counter(row["verdict"] for record in records for row in _findings(record))
-    yield f"Of {counts.total()} findings: {', '.join(f'{counts[verdict]} {verdict}' for verdict in _FINDINGS)}."
+    counts = Counter((record.notebook, row["verdict"]) for record in records for row in _findings(record))
+    notebooks = dict.fromkeys(notebook for notebook, _ in counts)
+    rows = ([f"[{name}](#{name})", *(str(counts[name, verdict]) for verdict in _FINDINGS)] for name in notebooks)
+    yield _table([["Findings of", *_FINDINGS], *rows])
     shown = {(row["paper"], row["item"]) for record in records for row in record.artifacts}
     for paper, items in ITEMS.items():
         if missing := [item for item in items if (paper, item) not in shown]:
             yield f"Not run at this scale, of {_AUTHORS[paper]}: {', '.join(missing)}."
 
 
-def _section(record: Record, out: Path) -> Iterator[str]:
-    setting = f", `{record.setting}`" if record.setting else ""
-    yield f"## [{record.notebook}](../notebooks/{record.notebook}.ipynb){setting}"
+def _sections(records: list[Record], out: Path, folder: str) -> Iterator[str]:
+    for notebook, own in groupby(filter(_findings, records), lambda record: record.notebook):
+        yield f"## {_link(notebook)}"
+        for record in own:
+            yield from [f"### `{record.setting}`"] * bool(record.setting)
+            yield from _body(record, out, folder)
+
+
+def _body(record: Record, out: Path, folder: str) -> Iterator[str]:
     files = {row["artifact"]: row for row in record.artifacts}
     figures = [name for name in files if name.endswith(".png")]
     for scale, rows in groupby(_findings(record), lambda row: row.get("data", "")):
@@ -57,12 +80,14 @@ def _section(record: Record, out: Path) -> Iterator[str]:
         yield _table([["Claim", "Measured", "Verdict"], *cells])
     for name, row in files.items():
         # The papers' tables, with the published values, and the audit's repeat of one.
-        if re.fullmatch(r"tables/.*\.csv", name) and (row["item"] or "audit_fixed_kernels" in name):
+        if re.fullmatch(r"tables/.*\.csv", name) and (row["item"].startswith("Table") or "audit_fixed_kernels" in name):
+            after_the_scale = row["data"].partition("The paper has ")[2].partition(". ")[2]
+            yield f"[{row['item'] or 'The audit'}]({folder}/{name}), with accuracies in percent. {after_the_scale}"
             with (out / name).open(encoding="utf-8", newline="") as file:
-                yield from (f"[{row['item'] or 'The audit'}]({_FOLDER}/{name}), in percent:", _table(csv.reader(file)))
+                yield _table(csv.reader(file))
     if figures:
         stems = {name: Path(name).stem.removesuffix(f"_{record.setting}") for name in figures}
-        yield "Figures: " + ", ".join(f"[{stem}]({_FOLDER}/{name})" for name, stem in stems.items()) + "."
+        yield "Figures: " + ", ".join(f"[{stem}]({folder}/{name})" for name, stem in stems.items()) + "."
 
 
 def _table(rows: Iterable[list[str]]) -> str:
