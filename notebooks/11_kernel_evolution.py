@@ -197,7 +197,8 @@ for s, runs in curves.items():
 #
 # ## Figure 2: which kernel serves which class?
 #
-# Each panel is the matrix $M$, averaged over the seeds, on one colour scale that is white at 1.
+# Each panel is the matrix $M$, averaged over the seeds, on one colour scale that is white at 1. No entry is
+# negative, so the scale runs from 0 to 2 at most.
 
 
 # %% tags=["nbval-ignore-output"]
@@ -210,14 +211,17 @@ def matrix(s, kind, epoch):
 for s in settings:
     moments = s.spawns(None, (0, 0.1, 0.4, 1))
     panels = {(kind, epoch): matrix(s, kind, epoch) for kind in KINDS for epoch in moments}
-    reach = max(np.nanmax(np.abs(each - 1), initial=1e-3) for each in panels.values())
+    furthest = max(np.nanmax(np.abs(each - 1), initial=1e-3) for each in panels.values())
+    reach = min(furthest, 1)
     fig, axes = plt.subplots(2, len(moments), figsize=(10, 4.8), squeeze=False)
     for ax, ((kind, epoch), each) in zip(axes.flat, panels.items(), strict=True):
-        picture = ax.imshow(each, cmap="PuOr_r", vmin=1 - reach, vmax=1 + reach)
+        picture = ax.imshow(each, cmap="PuOr_r", vmin=1 - reach, vmax=1 + reach, interpolation="nearest")
         ax.set(title=f"{kind}, epoch {epoch:g}", xlabel="images' class $d$", ylabel="kernel's class $c$")
         ax.locator_params(nbins=4, integer=True)
         ax.label_outer()
-    fig.colorbar(picture, ax=axes, shrink=0.8, label="specialization $M_{cd}$")
+    fig.colorbar(
+        picture, ax=axes, shrink=0.8, extend="max" if furthest > 1 else "neither", label="specialization $M_{cd}$"
+    )
     fig.suptitle(str(s))
     numbers = pd.concat({key: pd.DataFrame(each) for key, each in panels.items()}, names=["parent", "epoch", "kernel"])
     shows = items(s, "Figure 2")
