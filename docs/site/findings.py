@@ -24,27 +24,15 @@ paper's, except that notebooks 20 and 21 test our own hypotheses, and 21 a conje
 states the rule behind the verdict. The networks are far smaller than the papers', and a verdict speaks only of the
 scale above it. With one seed, an interval covers the choice of test images and not the luck of training. Theorems
 are in [the errata](errata.md)."""
-_LONGER = "longer"
-_LONGER_LEAD = """Where a finding on the second stage does not reproduce, the likeliest cause is that ours is far shorter than the
-paper's. These runs [vary that alone](running.md#the-laptop-run), and are not in the counts at the top."""
 
 
 def page(out: Path) -> str:
     records = sorted(read_records(out), key=_main_setting_first)
-    blocks = [_LEAD, *_coverage(records), *_sections(records, out, _FOLDER)]
-    if varied := read_records(out / _LONGER):
-        blocks += ["## A longer second stage", _LONGER_LEAD]
-        for record in varied:
-            blocks += [f"### {_link(record.notebook)}", *_body(record, out / _LONGER, f"{_FOLDER}/{_LONGER}")]
-    return "\n\n".join(blocks) + "\n"
+    return "\n\n".join([_LEAD, *_coverage(records), *_sections(records, out)]) + "\n"
 
 
 def _main_setting_first(record: Record) -> tuple[str, list[str]]:
     return record.notebook, record.setting.split("_")
-
-
-def _link(notebook: str) -> str:
-    return f"[{notebook}](../notebooks/{notebook}.ipynb)"
 
 
 def _findings(record: Record) -> list[dict[str, str]]:
@@ -62,15 +50,15 @@ def _coverage(records: list[Record]) -> Iterator[str]:
             yield f"Not run at this scale, of {_AUTHORS[paper]}: {', '.join(missing)}."
 
 
-def _sections(records: list[Record], out: Path, folder: str) -> Iterator[str]:
+def _sections(records: list[Record], out: Path) -> Iterator[str]:
     for notebook, own in groupby(filter(_findings, records), lambda record: record.notebook):
-        yield f"## {_link(notebook)}"
+        yield f"## [{notebook}](../notebooks/{notebook}.ipynb)"
         for record in own:
             yield from [f"### `{record.setting}`"] * bool(record.setting)
-            yield from _body(record, out, folder)
+            yield from _body(record, out)
 
 
-def _body(record: Record, out: Path, folder: str) -> Iterator[str]:
+def _body(record: Record, out: Path) -> Iterator[str]:
     files = {row["artifact"]: row for row in record.artifacts}
     figures = [name for name in files if name.endswith(".png")]
     for scale, rows in groupby(_findings(record), lambda row: row.get("data", "")):
@@ -82,12 +70,12 @@ def _body(record: Record, out: Path, folder: str) -> Iterator[str]:
         # The papers' tables, with the published values, and the audit's repeat of one.
         if re.fullmatch(r"tables/.*\.csv", name) and (row["item"].startswith("Table") or "audit_fixed_kernels" in name):
             after_the_scale = row["data"].partition("The paper has ")[2].partition(". ")[2]
-            yield f"[{row['item'] or 'The audit'}]({folder}/{name}), with accuracies in percent. {after_the_scale}"
+            yield f"[{row['item'] or 'The audit'}]({_FOLDER}/{name}), with accuracies in percent. {after_the_scale}"
             with (out / name).open(encoding="utf-8", newline="") as file:
                 yield _table(csv.reader(file))
     if figures:
         stems = {name: Path(name).stem.removesuffix(f"_{record.setting}") for name in figures}
-        yield "Figures: " + ", ".join(f"[{stem}]({folder}/{name})" for name, stem in stems.items()) + "."
+        yield "Figures: " + ", ".join(f"[{stem}]({_FOLDER}/{name})" for name, stem in stems.items()) + "."
 
 
 def _table(rows: Iterable[list[str]]) -> str:
