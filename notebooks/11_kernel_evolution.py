@@ -280,8 +280,9 @@ for s in settings:
     )
 
 # %% [markdown]
-# In the [larger run on CIFAR-10](../docs/results.md) both kernels settle by this rule, and whether they end apart stays
-# open. There only the benign kernel specializes, and the two effective ranks end close together.
+# In the [larger run](../docs/results.md) both kernels settle by this rule, on CIFAR-10 and CIFAR-100 and at both radii.
+# They end clearly apart only on CIFAR-10 at 8/255, and elsewhere that stays open. On CIFAR-10 only the benign kernel
+# specializes. On CIFAR-100 both do, but with one image a class no diagonal shows through the noise of Figure 2.
 #
 # ## Limits
 #
