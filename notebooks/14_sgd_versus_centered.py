@@ -233,6 +233,11 @@ for s in settings:
 # fewer updates than even its early one. A likely cause of the collapse: in training, the batch's own statistics cancel
 # any shift that the new weights make, and the running averages used in testing do not.
 #
+# The [larger run](../docs/results.md) differs in one way. On CIFAR-10, from the late spawn and with frozen batch norm,
+# *both* kinds of SGD lose robustness at the larger rate, as in the paper. Standard batch norm costs the centered model
+# accuracy there too, at both spawns. On CIFAR-100 the early parent is hardly better than chance, so our Tables 4 and 8
+# decide nothing.
+#
 # ## Verdicts
 #
 # These four patterns are in the published tables. Each compares accuracies, paired by seed and by test image. It is

@@ -151,8 +151,10 @@ for s, runs in tables.items():
 # tallest of all, and here the adversarial kernel's are. It is the one that [the audit](20_robustness_audit.ipynb)
 # brings down furthest.
 #
-# The [larger run on CIFAR-10](../docs/results.md) does have the paper's ranking: there the benign kernel, trained
-# adversarially, comes first under PGD and passes ordinary adversarial training.
+# In the [larger run](../docs/results.md) that bar depends on the seed. On CIFAR-10 at 4/255 it is the tallest for one
+# seed of three, and below ordinary adversarial training for the other two, so the three findings on it are
+# inconclusive. The run at 8/255 has the paper's ranking, but it has only that one seed, and the same benign parent. On
+# CIFAR-100 the adversarial kernel comes first.
 #
 # ## Verdicts
 #
