@@ -184,8 +184,8 @@ for s in settings:
 # The first finding is in the paper's abstract, and the second is read from its Tables 10 to 12. The third is inferred
 # from them: the centered model on the benign kernel keeps 8% to 32% under PGD without ever having seen an attack. They
 # do not list its parent, which we take to keep next to nothing, as benignly trained networks do. In the
-# [larger run](../docs/results.md) the first two reproduce on both data sets and at both radii. The third is inconclusive
-# in all four: there the centered model on the benign kernel keeps next to nothing either.
+# [larger run](../docs/results.md) the first two reproduce on both data sets and at both radii. The third is
+# inconclusive in all four: there the centered model on the benign kernel keeps next to nothing either.
 #
 # ## Limits
 #
