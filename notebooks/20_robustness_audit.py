@@ -257,8 +257,10 @@ for s in settings:
 # adversarial kernel is different: most of its robustness is still there. But PGD overstates it too, and its lead over
 # the ordinary network turns into a clear lag.
 #
-# In the [larger run on CIFAR-10](../docs/results.md) the best recipe does lead under PGD, as in the paper, and falls as
-# far. There the initial kernel shows a gap too. Its model has no jumps, and white-box attacks alone close that gap.
+# In the [larger run on CIFAR-10](../docs/results.md) the best recipe leads under PGD for one seed of three, and falls
+# to almost nothing for all three. Its accuracy under PGD varies so much between them that the two verdicts on the size
+# of its gap are inconclusive. There the initial kernel shows a gap too. Its model has no jumps, and white-box attacks
+# alone close that gap.
 #
 # ## Three controls
 #
@@ -339,8 +341,8 @@ for s, runs in everything.items():
 # paper's main idea stands: robustness lives in the adversarial kernel. A clear lead of centered models over ordinary
 # adversarial training does not.
 #
-# The [larger run](../docs/results.md) is less kind to the adversarial kernel. There its gain from soft gates is within
-# the sampling error, and it stays behind the ordinary network. The benign kernel gains a few points.
+# The [larger run](../docs/results.md) is less kind to the adversarial kernel. There it gains a few points from soft
+# gates, but stays behind the ordinary network. The benign kernel's gain is within the sampling error.
 #
 # ## Verdicts
 #

@@ -22,8 +22,8 @@ _LEAD = """# Results
 `make results` writes this page from the files of the `laptop` profile in `outputs/laptop`. Each claim is the
 paper's, except that notebooks 20 and 21 test our own hypotheses, and 21 a conjecture of Li et al. too. Its notebook
 states the rule behind the verdict. The networks are far smaller than the papers', and a verdict speaks only of the
-scale above it. With one seed, an interval covers the choice of test images and not the luck of training. Theorems
-are in [the errata](errata.md)."""
+scale above it. With one seed, an interval covers the choice of test images and not the luck of training, which
+can be far larger. Theorems are in [the errata](errata.md)."""
 
 
 def page(out: Path) -> str:
