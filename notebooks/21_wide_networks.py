@@ -30,7 +30,9 @@
 # 5. Does the hidden layer's margin grow with the width, as Li et al. suggest to explain their Figure 2?
 #
 # Only the last is a claim of either paper. Each rule stands above the run that it judges. The text describes the run
-# at the defaults.
+# at the defaults. The [larger run](../docs/results.md) differs in four verdicts. It leaves open whether, at the same
+# clean loss, the adversary changes the kernel's shape more; whether GDAT reaches a clean loss much sooner; and whether
+# the two kinds of ball lead to one classifier. It does find that those classifiers label nearly all test digits alike.
 
 # %% tags=["nbval-ignore-output"]
 from __future__ import annotations
