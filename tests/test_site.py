@@ -24,16 +24,16 @@ NAME = r'<b id="bold">a</b> | *x* $y$ \(z\) `w` [l](m) {doc}`n` &amp; -- "q" :::
 
 
 @pytest.fixture
-def results(monkeypatch):
+def collect(monkeypatch):
     monkeypatch.syspath_prepend(ROOT / "docs/site")
-    return importlib.import_module("results")
+    return importlib.import_module("collect")
 
 
 def printing(text, source=""):
     return new_code_cell(source, outputs=[new_output("stream", name="stdout", text=text)])
 
 
-def test_printed_verdicts_are_read_back_as_they_were_recorded(results, tmp_path, capsys):
+def test_printed_verdicts_are_read_back_as_they_were_recorded(collect, tmp_path, capsys):
     report, true, false = Report("01_a", tmp_path), Inequality("1 ≤ 2", 1, 2), Inequality("2 ≤ 1", 2, 1)
     for proof in ("printed", "corrected", "none"):
         report.theorem("Lemma 1: part 2", proof, [true, Inequality("0 ≤ 2", 0, 2)], proof=proof)
@@ -45,18 +45,18 @@ def test_printed_verdicts_are_read_back_as_they_were_recorded(results, tmp_path,
             "Table 1", f"{supported} {contradicted}", supported=supported, contradicted=contradicted, evidence=NAME
         )
     nbformat.write(new_notebook(cells=[printing(capsys.readouterr().out)]), tmp_path / "01_a.ipynb")
-    found, (record,) = results.of_notebooks([tmp_path / "01_a.ipynb"]).claims, read_records(tmp_path)
+    found, (record,) = collect.of_notebooks([tmp_path / "01_a.ipynb"]).claims, read_records(tmp_path)
     assert found == [
-        results.Claim("01_a", *(row[k] for k in ("item", "claim", "verdict", "evidence"))) for row in record.claims
+        collect.Claim("01_a", *(row[k] for k in ("item", "claim", "verdict", "evidence"))) for row in record.claims
     ]
-    assert {each.verdict for each in found} == set(results.VERDICTS)
+    assert {each.verdict for each in found} == set(collect.VERDICTS)
 
 
 @pytest.mark.parametrize("path", sorted(ROOT.glob("notebooks/*.ipynb")), ids=lambda path: path.stem)
-def test_no_notebook_hides_its_verdicts_from_the_book(results, path):
+def test_no_notebook_hides_its_verdicts_from_the_book(collect, path):
     source = "\n".join(cell.source for cell in nbformat.read(path, 4).cells if cell.cell_type == "code")
     calls = re.findall(r"^report\.(?:theorem|counter_example|finding)\(", source, re.MULTILINE)
-    assert len(results.of_notebooks([path]).claims) >= len(calls)
+    assert len(collect.of_notebooks([path]).claims) >= len(calls)
 
 
 @pytest.fixture(scope="module")

@@ -9,8 +9,8 @@ from pathlib import Path
 
 from sphinx.cmd.build import build_main
 
+import collect
 import pages
-import results
 
 MATHJAX = Path(str(metadata.distribution("nbclassic").locate_file("nbclassic/static/components/MathJax")))
 
@@ -22,7 +22,7 @@ def gather(root: Path, source: Path) -> None:
     for path in {*written, *(target for page in written for target in _linked_files(page, root))}:
         _write(source / path.relative_to(root), path.read_bytes())
     runs = [path.parent for path in sorted(root.glob("outputs/*/records"))]
-    sources, names = [results.of_notebooks(notebooks), *map(results.of_run, runs)], [each.stem for each in notebooks]
+    sources, names = [collect.of_notebooks(notebooks), *map(collect.of_run, runs)], [each.stem for each in notebooks]
     for picture in (picture for each in sources for picture in each.pictures):
         _write(source / pages.picture_path(picture), picture.png)
     readme = (source / "README.md").read_text(encoding="utf-8")

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator
 from itertools import groupby
 from pathlib import Path
 
+from advbias.report.claims import FINDING_VERDICTS
 from advbias.report.records import Record, read_records
 
 ITEMS = {
@@ -15,7 +16,6 @@ ITEMS = {
     "loo": [*(f"Figure {k}" for k in range(1, 17)), *(f"Table {k}" for k in range(1, 13))],
 }
 _AUTHORS = {"li": "Li et al.", "loo": "Loo et al."}
-_FINDINGS = ("reproduced", "not reproduced", "inconclusive")
 _FOLDER = "../outputs/laptop"
 _LEAD = """# Results
 
@@ -36,14 +36,14 @@ def _main_setting_first(record: Record) -> tuple[str, list[str]]:
 
 
 def _findings(record: Record) -> list[dict[str, str]]:
-    return [row for row in record.claims if row["verdict"] in _FINDINGS]
+    return [row for row in record.claims if row["verdict"] in FINDING_VERDICTS]
 
 
 def _coverage(records: list[Record]) -> Iterator[str]:
     counts = Counter((record.notebook, row["verdict"]) for record in records for row in _findings(record))
     notebooks = dict.fromkeys(notebook for notebook, _ in counts)
-    rows = ([f"[{name}](#{name})", *(str(counts[name, verdict]) for verdict in _FINDINGS)] for name in notebooks)
-    yield _table([["Findings of", *_FINDINGS], *rows])
+    rows = ([f"[{name}](#{name})", *(str(counts[name, each]) for each in FINDING_VERDICTS)] for name in notebooks)
+    yield _table([["Findings of", *FINDING_VERDICTS], *rows])
     shown = {(row["paper"], row["item"]) for record in records for row in record.artifacts}
     for paper, items in ITEMS.items():
         if missing := [item for item in items if (paper, item) not in shown]:

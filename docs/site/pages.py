@@ -9,7 +9,7 @@ from collections.abc import Collection, Iterator
 from itertools import groupby
 
 import advbias
-from results import Claim, Picture, Results
+from collect import Claim, Picture, Results
 
 _ENTITIES = {ord(mark): f"&#{ord(mark)};" for mark in string.punctuation}
 

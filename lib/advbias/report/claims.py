@@ -7,6 +7,9 @@ from advbias.linear.inequality import Inequality, pooled
 
 Proof = Literal["printed", "corrected", "none"]
 _VERDICT_OF_PROOF = {"printed": "holds", "corrected": "holds with correction", "none": "unproved, consistent with runs"}
+_REFUTED, _OUTSIDE = "refuted as printed", "hypotheses not met"
+FINDING_VERDICTS = (_REPRODUCED, _NOT_REPRODUCED, _INCONCLUSIVE) = ("reproduced", "not reproduced", "inconclusive")
+VERDICTS = (*_VERDICT_OF_PROOF.values(), _REFUTED, _OUTSIDE, *FINDING_VERDICTS)
 
 
 class TheoremFailed(AssertionError):
@@ -17,7 +20,7 @@ def judge_theorem(item: str, checks: Iterable[Inequality], proof: Proof) -> tupl
     """The verdict and the evidence. No checks means that no run met the hypotheses."""
     joined = pooled(checks)
     if not joined:
-        return "hypotheses not met", ["no run with these parameters is inside the hypotheses"]
+        return _OUTSIDE, ["no run with these parameters is inside the hypotheses"]
     failures = [repr(check) for check in joined if not check.holds]
     if failures:
         raise TheoremFailed(f"{item}: {'; '.join(failures)}")
@@ -30,11 +33,11 @@ def judge_counter_example(item: str, checks: Iterable[Inequality]) -> tuple[str,
     survivors = [repr(check) for check in checks if check.holds]
     if survivors or not checks:
         raise TheoremFailed(f"{item} is not refuted: {'; '.join(survivors) or 'there is no counter-example'}")
-    return "refuted as printed", [repr(check) for check in checks]
+    return _REFUTED, [repr(check) for check in checks]
 
 
 def judge_finding(supported: bool, contradicted: bool) -> str:
     """A finding never stops a notebook, so evidence both ways is inconclusive, as is none."""
     if bool(supported) == bool(contradicted):
-        return "inconclusive"
-    return "reproduced" if supported else "not reproduced"
+        return _INCONCLUSIVE
+    return _REPRODUCED if supported else _NOT_REPRODUCED

@@ -9,18 +9,9 @@ from pathlib import Path
 import nbformat
 
 from advbias.batch.summary import read_runs
+from advbias.report.claims import VERDICTS
 from advbias.report.records import read_records
 
-VERDICTS = (
-    "holds",
-    "holds with correction",
-    "refuted as printed",
-    "unproved, consistent with runs",
-    "hypotheses not met",
-    "reproduced",
-    "not reproduced",
-    "inconclusive",
-)
 # As a Report prints it: the item and the verdict, the claim, and indented lines of evidence.
 _PRINTED_CLAIM = re.compile(rf"^(.*): ({'|'.join(VERDICTS)})\.\n(.*)\n((?:  .*\n)*)", re.MULTILINE)
 
