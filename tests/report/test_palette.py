@@ -36,3 +36,16 @@ def test_a_plot_shrinks_and_looks_the_same():
 def test_what_a_palette_cannot_hold_stays_as_it_is(draw, options):
     png = png_of(draw, **options)
     assert with_palette(png) == png
+
+
+@pytest.mark.parametrize("grey", [128, 179, 204, 230, 242])
+def test_a_flat_area_is_not_tinted(grey):
+    def curves_on_grey(ax):
+        curves(ax)
+        ax.axvspan(0, 20, color=[grey / 255] * 3)
+
+    png = png_of(curves_on_grey)
+    before, after = (np.int16(Image.open(BytesIO(each)).convert("RGB")) for each in (png, with_palette(png)))
+    area = (before == grey).all(axis=-1)
+    assert area.mean() > 0.1
+    assert np.abs(after - before)[area].max() <= 2
