@@ -94,16 +94,12 @@ found = {
 
 
 # %%
-def degrees(theta):
-    return math.degrees(math.atan2(theta[1], theta[0]))
-
-
 gamma = advbias.max_margin(X, y, math.inf).margin
 predicted = {
     kind: advbias.robust_svm(X, y, c=r, q=math.inf).direction for kind, r in radii.items() if r < 0.999 * gamma
 }
-lines = pd.DataFrame({"found": map(degrees, found.values())}, index=pd.Index(found, name="training"))
-lines["predicted"] = pd.Series({kind: degrees(u) for kind, u in predicted.items()})
+lines = pd.DataFrame({"found": map(plane.degrees, found.values())}, index=pd.Index(found, name="training"))
+lines["predicted"] = pd.Series({kind: plane.degrees(u) for kind, u in predicted.items()})
 print("Angle of θ, in degrees:", lines.round(1).to_string(), sep="\n")
 
 # %% tags=["nbval-ignore-output"]

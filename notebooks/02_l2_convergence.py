@@ -56,6 +56,7 @@ from advbias.linear.samples import signed_samples
 from advbias.linear.theorems import convergence, l2
 from advbias.linear.theorems.l2_geometry import geometry
 from advbias.report import plane
+from advbias.report.family import Curve, draw_family
 from advbias.report.style import COLOURS
 from advbias.report.writer import Report
 from advbias.study.parameters import check_parameters
@@ -121,17 +122,15 @@ RED = COLOURS["adversarial"]
 SHARP, LOOSE = ({"color": COLOURS[name], "linestyle": "--"} for name in ("bound", "guide"))
 
 
-def draw_family(ax, chosen, quantity, label):
+def draw_sets(ax, chosen, quantity, label):
     """Plot quantity(case) against t for each chosen case, and return the plotted numbers."""
-    rows = [pd.DataFrame({"set": [], "t": [], "quantity": [], "value": []})] if not chosen else []
-    for case in chosen:
+
+    def curve(case):
         style = {"color": RED, "zorder": 3} if case is four else {"color": COLOURS["guide"], "lw": 0.6, "alpha": 0.7}
-        ax.plot(case.run.t, values := quantity(case), **style)
-        number = [other is case for other in cases].index(True)
-        rows.append(pd.DataFrame({"set": number, "t": case.run.t, "quantity": label, "value": values}))
-    ax.set(xlim=(1, max(steps, 10)), xscale="log", xlabel="iteration $t$", ylabel=label)
-    ax.minorticks_off()
-    return pd.concat(rows)
+        return Curve(case.run.t, quantity(case), {"set": [other is case for other in cases].index(True)}, style)
+
+    ax.set_xlim(1, max(steps, 10))
+    return draw_family(ax, map(curve, chosen), label)
 
 
 # %% [markdown]
@@ -192,10 +191,11 @@ plane.frame(left, (-3.3, 3.3), (-1, 3.3), r"\theta")
 left.quiver(*grid.T, *pull.T, color=COLOURS["guide"], angles="xy", scale_units="xy", scale=1.8, width=0.004)
 left.plot(*np.vstack([[0, 0], four.run.theta]).T, color=RED)
 left.axhline(four.problem.gamma, **SHARP)
+left.annotate(r"$\theta_2 = \gamma$", (1.01, four.problem.gamma), xycoords=("axes fraction", "data"), va="center")
 left.set_title(r"$-\nabla A/A$ on the four points, and GDAT's path")
 
 label = r"$\langle -\nabla A, u\rangle\,/\,(gA)$"
-ratios = draw_family(right, separable, lambda s: s.problem.pull(s.run.theta) @ s.problem.u / s.problem.g, label)
+ratios = draw_sets(right, separable, lambda s: s.problem.pull(s.run.theta) @ s.problem.u / s.problem.g, label)
 right.axhline(1, **SHARP, zorder=4)
 right.set_title("Lemma 3.1 along each run")
 field = pd.DataFrame(np.hstack([grid, pull]), columns=["theta_1", "theta_2", "pull_1", "pull_2"])
@@ -265,14 +265,14 @@ def share_of_b1(case):
 
 
 fig, (left, right) = plt.subplots(1, 2, figsize=(9.5, 3.3))
-numbers = [draw_family(left, [four], lambda s: s.run.log_adv_loss / np.log(10), r"$\log_{10} A_t$")]
+numbers = [draw_sets(left, [four], lambda s: s.run.log_adv_loss / np.log(10), r"$\log_{10} A_t$")]
 for name, bound, style in (("printed bound", bounds.printed_loss_bound, LOOSE), ("B1", bounds.sharp_loss_bound, SHARP)):
     if l2.below_margin(four.problem):
         values = np.log10(bound(four.problem, four.run.t, four.eta))
         left.plot(four.run.t, values, **style, label=name)
         left.legend(loc="lower left")
-        numbers.append(pd.DataFrame({"set": 0, "t": four.run.t, "quantity": f"log10 {name}", "value": values}))
-numbers.append(draw_family(right, separable, share_of_b1, "$A_t$ / B1"))
+        numbers.append(pd.DataFrame({"set": 0, "t": four.run.t, f"log10 {name}": values}))
+numbers.append(draw_sets(right, separable, share_of_b1, "$A_t$ / B1"))
 right.axhline(1, **SHARP)
 left.set_title("The four points")
 right.set(title="All sets, against B1", ylim=(0, 1.2))
@@ -370,11 +370,11 @@ def share_of_tube(case):
 
 
 fig, (left, right) = plt.subplots(1, 2, figsize=(9.5, 3.3))
-numbers = [draw_family(right, surrounded, share_of_tube, "distance from the axis / $(K' + 2)$")]
+numbers = [draw_sets(right, surrounded, share_of_tube, "distance from the axis / $(K' + 2)$")]
 for name, (case, line) in pairs.items():
     along, off = case.run.theta @ case.shape.u, case.shape.off_axis(case.run.theta)
     left.plot(along, off, color=RED, linestyle=line, label=name)
-    numbers.append(pd.DataFrame({"set": name, "t": case.run.t, "along": along, "quantity": "off axis", "value": off}))
+    numbers.append(pd.DataFrame({"set": name, "t": case.run.t, "along": along, "off axis": off}))
 left.set(xlabel=r"$\langle \theta, u \rangle$", ylabel="distance from the axis", title="Paths on two samples")
 left.legend(loc="upper left")
 right.axhline(1, **LOOSE)
@@ -446,7 +446,7 @@ left.plot(t, growth.norm, color=RED, label=r"$\|\theta^t\|$")
 left.plot(t, growth.R, **SHARP, label="$R$, from B1 and B2")
 left.plot(t, growth.printed, **LOOSE, label="printed bound")
 left.axhline(0, color=COLOURS["guide"], linewidth=0.5)
-left.set(xscale="log", xlabel="iteration $t$", ylabel="norm", title=r"Two samples, $\alpha = 0.6$")
+left.set(xscale="log", xlabel="step $t$", ylabel="norm", title=r"Two samples, $\alpha = 0.6$")
 left.minorticks_off()
 left.legend(loc="upper left")
 
@@ -455,10 +455,11 @@ def share_of_norm(case):
     return np.maximum(l2.sharp_norm_bound(case.problem, case.run.t, case.eta), 0) / norms.norm(case.run.theta, 2)
 
 
-shares = draw_family(right, separable, share_of_norm, r"$\max(R, 0)\,/\,\|\theta^t\|$")
+shares = draw_sets(right, separable, share_of_norm, r"$\max(R, 0)\,/\,\|\theta^t\|$")
 right.axhline(1, **SHARP)
 right.set_title("All sets, against $R$")
-report.figure(fig, "li_lemma_3_3", pd.concat([growth, shares]), data=f"Left: {two} Right: {data}", item="Lemma 3.3")
+one = "Signed samples (-0.6, 0.6) and (0.8, 0.6); c = 0.3, with the step size of Theorem 3.1."
+report.figure(fig, "li_lemma_3_3", pd.concat([growth, shares]), data=f"Left: {one} Right: {data}", item="Lemma 3.3")
 
 # %% [markdown]
 # The norm and $R$ become parallel lines of slope $1/g$ against $\log t$. They stay a constant apart, so their ratio

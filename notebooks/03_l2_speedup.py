@@ -108,8 +108,8 @@ gd = train(clean, 1.0, 1.0, steps, "gradient descent")
 gdat = train(robust, step_size, step_size, steps, "GDAT")
 other_start = train(robust, step_size, 1.0, steps, "GDAT, first step of size 1")
 
-four = f"The four points of Li et al., unscaled. GDAT: c = {robust.c:g}, every step of size {step_size:g}. "
-four += "Gradient descent: every step of size 1."
+about_gdat = f"The four points of Li et al., unscaled. GDAT: c = {robust.c:g}, every step of size {step_size:g}."
+four = f"{about_gdat} Gradient descent: every step of size 1."
 ends = pd.concat([run.tail(1) for run in (gd, gdat, other_start)], ignore_index=True)
 report.table(ends, "li_figure_1a_ends", data=four, item="Figure 1a")
 print(ends.to_string(index=False, float_format="{:.4g}".format))
@@ -238,7 +238,7 @@ left.set(xscale="log", xlabel="iteration $t$", ylabel=r"$\log_{10} L$", title="C
 left.minorticks_off()
 right.set(xlabel="iteration $t$", ylabel=r"slope of $\log L$ against $\log t$", title="Its local exponent")
 right.legend(loc="center left")
-report.figure(fig, "li_figure_1a_continued", longer, data=four, item="Figure 1a")
+report.figure(fig, "li_figure_1a_continued", longer, data=about_gdat, item="Figure 1a")
 
 # %% [markdown]
 # At the paper's settings the slope steepens only through the bend, and then stays at $-\gamma/(\gamma - c)$. The gain

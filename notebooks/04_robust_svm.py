@@ -39,6 +39,7 @@ from advbias.linear.problem import Problem, direction_error
 from advbias.linear.samples import signed_samples
 from advbias.linear.theorems import robust_svm as svm
 from advbias.report import plane
+from advbias.report.plane import degrees
 from advbias.report.sliders import Slider, add_sliders
 from advbias.report.style import COLOURS, norm_colour, norm_label, shades
 from advbias.report.writer import Report
@@ -78,12 +79,8 @@ y = np.array([1, 1, 1, -1, -1, -1])
 Z = signed_samples(X, y)
 
 
-def angle(theta):
-    return np.degrees(np.arctan2(theta[..., 1], theta[..., 0]))
-
-
 plain, widest = advbias.max_margin(X, y, 2), {q: advbias.max_margin(X, y, q) for q in qs}
-rows = [[q, round(best.margin, 4), round(angle(best.direction), 1)] for q, best in widest.items()]
+rows = [[q, round(best.margin, 4), round(degrees(best.direction), 1)] for q, best in widest.items()]
 pd.DataFrame(rows, columns=["q", "margin γ_q", "angle of u_q"])
 
 # %% [markdown]
@@ -156,7 +153,7 @@ def draw(ax, q, share):
     for level in (-robust.margin, robust.margin):
         edge = {"color": COLOURS["guide"], "linewidth": 0.7, "label": "its margin $g$" if level > 0 else None}
         plane.draw_separator(ax, robust.direction, level, **edge)
-    return {"q": q, "c": c, "g": robust.margin, "angle": angle(robust.direction)}
+    return {"q": q, "c": c, "g": robust.margin, "angle": degrees(robust.direction)}
 
 
 # %% tags=["nbval-ignore-output"]
@@ -255,14 +252,14 @@ for q in qs:
     robust = [advbias.robust_svm(X, y, c=c, q=q) for c in radii]
     U, g = np.array([each.direction for each in robust]), np.array([each.margin for each in robust])
     margins = {"lq_margin": svm.lq_margin(Z, U, q), "l2_margin": svm.lq_margin(Z, U, 2)}
-    paths.append(pd.DataFrame({"q": q, "c_fraction": shares, "c": radii, "g": g, "angle": angle(U), **margins}))
+    paths.append(pd.DataFrame({"q": q, "c_fraction": shares, "c": radii, "g": g, "angle": degrees(U), **margins}))
     checks += svm.trade_off(Z, q, radii, U)
 
 # %% tags=["nbval-ignore-output"]
 fig, (turn, gain, price) = plt.subplots(1, 3, figsize=(10.5, 3.3))
 for q, path in zip(qs, paths, strict=True):
     turn.plot(shares, path.angle, color=norm_colour(q), label=norm_label(q))
-    turn.scatter(1, angle(widest[q].direction), facecolor="white", edgecolor=norm_colour(q), linewidth=1.5, zorder=3)
+    turn.scatter(1, degrees(widest[q].direction), facecolor="white", edgecolor=norm_colour(q), linewidth=1.5, zorder=3)
     gain.plot(shares, path.lq_margin / widest[q].margin, color=norm_colour(q))
     price.plot(shares, path.l2_margin / plain.margin, color=norm_colour(q))
 gain.plot([0.85, 1], [0.85, 1], "--", color=COLOURS["bound"], label=r"guarantee $c/\gamma_q$")
@@ -313,8 +310,8 @@ def scene(fig, q, share):
     weights.axline((0, 0), advbias.max_margin(X, y, q).direction, color=COLOURS["bound"], linestyle=":")
     weights.axline((0, 0), slope=math.tan(math.radians(limit)), color=COLOURS["bound"], linewidth=1.3)
     weights.plot(*theta.T, color=norm_colour(q), linewidth=2.4, marker="o", markevery=[-1], label=r"GDAT $\theta^t$")
-    weights.set_title(f"u at {limit:z.1f}°, GDAT at {angle(theta[-1]):z.1f}° after {steps:,} steps")
-    fig.legend(loc="outside upper center", ncols=5)
+    weights.set_title(f"u at {limit:z.1f}°, GDAT at {degrees(theta[-1]):z.1f}° after {steps:,} steps")
+    fig.legend(loc="outside upper center", ncols=5, borderpad=1)
     path = {"t": run.t, "theta_1": theta[:, 0], "theta_2": theta[:, 1]}
     return pd.DataFrame({"q": q, "c": robust["c"], "angle_of_u": limit, **path})
 
@@ -363,7 +360,8 @@ by_hand = [
     svm.same_direction("u and (19, 1)", found[0.5], np.array([19.0, 1])),
     *(svm.same_direction("u and v at five radii", u, np.maximum(z - c, 0)) for c, u in found.items()),
 ]
-print(f"angles in degrees: u_2 {angle(z):.2f}, u {angle(found[0.5]):.2f}, u_inf {abs(angle(sharpest.direction)):.2f}")
+angles = degrees(z), degrees(found[0.5]), abs(degrees(sharpest.direction))
+print("angles in degrees: u_2 {:.2f}, u {:.2f}, u_inf {:.2f}".format(*angles))
 
 # %% [markdown]
 # So $u$ lies between $u_\infty$ and $u_2$. (The paper says in their convex hull. As all three have unit length, the
@@ -407,9 +405,9 @@ report.theorem(
 # %% tags=["nbval-ignore-output"]
 fig, (left, right) = plt.subplots(1, 2, figsize=(10, 3.3))
 radii = np.linspace(0, 2, 101)
-left.plot(radii, angle(np.maximum(z - radii[:, None], 0)), "--", color=COLOURS["bound"], label="by hand")
+left.plot(radii, degrees(np.maximum(z - radii[:, None], 0)), "--", color=COLOURS["bound"], label="by hand")
 shown = {c: u for c, u in found.items() if c <= 2}
-left.scatter(list(shown), [angle(u) for u in shown.values()], color=norm_colour(math.inf), zorder=3, label="solver")
+left.scatter(list(shown), [degrees(u) for u in shown.values()], color=norm_colour(math.inf), zorder=3, label="solver")
 left.set(xlabel="radius c", ylabel="angle of u (degrees)", title=r"From $u_2$ to $u_\infty$")
 left.legend()
 for (eta, run), colour in zip(runs.groupby("step_size"), shades(len(etas)), strict=True):

@@ -35,13 +35,14 @@ import pandas as pd
 
 import advbias
 from advbias.linear import bounds
-from advbias.linear.descent import log_spaced
 from advbias.linear.examples import four_points, into_unit_ball, random_separable_sets, three_directions
 from advbias.linear.problem import Problem, direction_error
 from advbias.linear.samples import signed_samples
 from advbias.linear.theorems import convergence, lq
 from advbias.norms import norm
 from advbias.report import plane
+from advbias.report.family import Curve, draw_family
+from advbias.report.plane import degrees
 from advbias.report.style import COLOURS, norm_colour, norm_label
 from advbias.report.writer import Report
 from advbias.study.parameters import check_parameters
@@ -162,10 +163,6 @@ squares = Problem(signed_samples(X, y), c_fraction * widest.margin, math.inf)
 targets = {"u_2": advbias.max_margin(X, y, q=2).direction, "u_inf": widest.direction}
 if lq.is_robustly_separable(squares):
     targets["u"] = advbias.robust_svm(X, y, c=squares.c, q=math.inf).direction
-
-
-def degrees(theta):
-    return np.degrees(np.arctan2(theta[..., 1], theta[..., 0]))
 
 
 print(f"c = {squares.c:.3g}:", ", ".join(f"{name} at {abs(degrees(v)):.1f}°" for name, v in targets.items()))
@@ -291,18 +288,17 @@ report.theorem("Corollary C.1", "‖θ^t‖ ≥ η⁰·g for t ≥ 1; indeed g·
 
 
 # %% tags=["nbval-ignore-output"]
-def draw_family(ax, runs, curve, ylabel, bound=1, **scales):
-    """One line for each run, coloured by q, and the level that bounds them. Returns what it drew."""
-    rows = [pd.DataFrame({"quantity": [ylabel], "value": [bound], "set": "bound"})]
+def draw_runs(ax, runs, share, ylabel, **scales):
+    """One line for each run, coloured by q, and the level 1 that bounds them. Returns what it drew."""
+    curves = []
     for k, (problem, run) in enumerate(runs.items()):
-        shown = np.isin(run.t, log_spaced(horizon, 150)[1::2])
-        t, values = run.t[shown], curve(problem, run.t[shown], run.theta[shown])
-        ax.plot(t, values, color=norm_colour(problem.q), linewidth=0.8, alpha=0.7, label=norm_label(problem.q))
-        rows.append(pd.DataFrame({"quantity": ylabel, "value": values, "set": k % len(family), "q": problem.q, "t": t}))
-    ax.axhline(bound, color=COLOURS["bound"], linestyle="--", label="bound")
-    ax.set(xscale="log", xlabel="step $t$", ylabel=ylabel, **scales)
-    ax.minorticks_off()
-    return pd.concat(rows)
+        t, theta = run.t[1:], run.theta[1:]  # P_1 = 0 has no place on a logarithmic axis.
+        style = {"color": norm_colour(problem.q), "linewidth": 0.8, "alpha": 0.7, "label": norm_label(problem.q)}
+        curves.append(Curve(t, share(problem, t, theta), {"set": k % len(family), "q": problem.q}, style))
+    numbers = draw_family(ax, curves, ylabel)
+    ax.axhline(1, color=COLOURS["bound"], linestyle="--", label="bound")
+    ax.set(**scales)
+    return numbers
 
 
 def legend_beside(fig, ax):
@@ -322,7 +318,7 @@ if "u" in targets:
     plane.draw_separator(left, squares.u, squares.g, color=COLOURS["bound"], linestyle="--")
     plane.draw_direction(left, squares.u, squares.g)
     left.annotate("$gu$", (-0.05, 0.07))
-numbers = draw_family(
+numbers = draw_runs(
     right,
     {problem: free[problem] for problem in inside},
     lambda problem, t, theta: lq.progress_floor(problem, t, 0.5) / (problem.g * theta @ problem.u),
@@ -330,7 +326,7 @@ numbers = draw_family(
     title="Corollary C.1, in the form (ii)",
 )
 legend_beside(fig, right)
-numbers = pd.concat([numbers, pd.DataFrame({"quantity": "pull", "z1": pulls[:, 0], "z2": pulls[:, 1]})])
+numbers = pd.concat([numbers, pd.DataFrame(pulls, columns=["pull_1", "pull_2"])])
 about = f"Left: the points with three directions, q = inf, c = {squares.c:.3g}. Right: {about_family} of size 0.5."
 report.figure(fig, "li_lemma_c_1", numbers, data=about, item="Lemma C.1")
 
@@ -396,8 +392,8 @@ def loss_over(bound):
 
 
 numbers = [
-    draw_family(axes[0], runs, loss_over(bounds.printed_loss_bound), "$A_t$ / printed bound", yscale="log"),
-    draw_family(axes[1], runs, loss_over(bounds.sharp_loss_bound), "$A_t$ / B1"),
+    draw_runs(axes[0], runs, loss_over(bounds.printed_loss_bound), "$A_t$ / printed bound", yscale="log"),
+    draw_runs(axes[1], runs, loss_over(bounds.sharp_loss_bound), "$A_t$ / B1"),
 ]
 legend_beside(fig, axes[0])
 about = f"{about_family} of the largest size that Theorem 3.3 allows."
@@ -515,8 +511,8 @@ def error_share(problem, t, theta):
 
 
 numbers = [
-    draw_family(axes[0], runs, deficit_share, r"$(g\|\theta^t\| - m(\theta^t)) \,/\, C$"),
-    draw_family(axes[1], runs, error_share, r"err$_t \,/\, (C / P_t)$", yscale="log", ylim=(1e-5, 2)),
+    draw_runs(axes[0], runs, deficit_share, r"$(g\|\theta^t\| - m(\theta^t)) \,/\, C$"),
+    draw_runs(axes[1], runs, error_share, r"err$_t \,/\, (C / P_t)$", yscale="log", ylim=(1e-5, 2)),
 ]
 legend_beside(fig, axes[0])
 about = f"{about_family} of the largest size that Theorem 3.3 allows."

@@ -39,6 +39,8 @@ from advbias.linear.samples import signed_samples
 from advbias.linear.theorems import lq, smoothed
 from advbias.linear.theorems.smoothed import Smoothed
 from advbias.norms import norm
+from advbias.report.family import Curve, draw_family
+from advbias.report.plane import degrees
 from advbias.report.style import COLOURS, norm_colour, shades
 from advbias.report.writer import Report
 from advbias.study.parameters import check_parameters
@@ -90,10 +92,6 @@ report = Report("06_smoothed_linf", out, paper="li")
 single = Problem(np.array([[0.8, 0.4]]), c=0.2, q=math.inf)
 examples = [Smoothed(single, lam) for lam in (0.01, 0.25, 1)]
 on_sphere = {each: smoothed.unit_sphere_optimum(each) for each in examples}
-
-
-def degrees(theta):
-    return np.degrees(np.arctan2(theta[..., 1], theta[..., 0]))
 
 
 print(f"robust SVM:      margin {single.g:.4f} at {degrees(single.u):.1f}°")
@@ -208,18 +206,17 @@ every_lam = sorted({*smoothings, *(each.lam for each in examples)})
 colour = dict(zip(every_lam, shades(len(every_lam)), strict=True))
 
 
-def draw_family(ax, curve, ylabel):
+def draw_runs(ax, share, ylabel):
     """One line for each run, coloured by λ, and the level 1 that bounds them. Returns what it drew."""
-    rows = [pd.DataFrame({"quantity": [ylabel], "value": [1], "set": "bound"})]
+    curves = []
     for case, run in runs.items():
-        shown = np.isin(run.t, log_spaced(steps, 150)[::2])
-        t, values, number = run.t[shown], curve(case, run.t[shown], run.theta[shown]), problems.index(case.problem)
-        ax.plot(t, values, color=colour[case.lam], linewidth=0.8, label=None if number else f"λ = {case.lam:g}")
-        rows.append(pd.DataFrame({"quantity": ylabel, "value": values, "set": number, "lambda": case.lam, "t": t}))
+        number = problems.index(case.problem)
+        style = {"color": colour[case.lam], "linewidth": 0.8, "label": None if number else f"λ = {case.lam:g}"}
+        curves.append(Curve(run.t, share(case, run.t, run.theta), {"set": number, "lambda": case.lam}, style))
+    numbers = draw_family(ax, curves, ylabel)
     ax.axhline(1, color=COLOURS["bound"], linestyle="--", label="bound")
-    ax.set(xscale="log", ylim=(0, 1.05), xlabel="step $t$", ylabel=ylabel)
-    ax.minorticks_off()
-    return pd.concat(rows)
+    ax.set_ylim(0, 1.05)
+    return numbers
 
 
 # %% tags=["nbval-ignore-output"]
@@ -232,8 +229,8 @@ def loss_share(case, t, theta):
 
 
 fig, (left, right) = plt.subplots(1, 2, figsize=(9.5, 3.3))
-numbers = [draw_family(left, gradient_share, r"$g A_\lambda \,/\, \|\nabla A_\lambda\|$")]
-numbers += [draw_family(right, loss_share, r"$A_\lambda$ / corrected bound")]
+numbers = [draw_runs(left, gradient_share, r"$g A_\lambda \,/\, \|\nabla A_\lambda\|$")]
+numbers += [draw_runs(right, loss_share, r"$A_\lambda$ / corrected bound")]
 left.set(title="Lemma D.1")
 right.set(title="Theorem D.1")
 fig.legend(*left.get_legend_handles_labels(), loc="outside right upper")
@@ -309,7 +306,7 @@ def deficit_share(case, t, theta):
     return lq.margin_deficit(case.problem, theta) / (1 + math.log(case.problem.n) + case.log_first_loss)
 
 
-numbers.append(draw_family(right, deficit_share, r"$(g\|\theta\| - m(\theta))$ / bound"))
+numbers.append(draw_runs(right, deficit_share, r"$(g\|\theta\| - m(\theta))$ / bound"))
 right.legend(loc="upper left", bbox_to_anchor=(1, 1))
 about = f"Left: z = (0.8, 0.4), c = 0.2, 1,000,000 steps. Right: {about_family} of the corrected size."
 report.figure(fig, "li_theorem_d_2", pd.concat(numbers), data=about, item="Theorem D.2")

@@ -100,9 +100,8 @@ KERNELS, TRAININGS, BASELINE = ["initial", "benign", "adversarial"], ["benign", 
 
 
 def tasks(s, seed):
-    anchors = {"initial": s.parent("benign", seed, 0), **{kind: s.parent(kind, seed) for kind in TRAININGS}}
-    models = {(k, training): s.child(anchors[k], "centered", training) for k in KERNELS for training in TRAININGS}
-    return {key: s.accuracy(model) for key, model in {BASELINE: anchors["adversarial"], **models}.items()}
+    models = {(k, kind): s.child(s.anchor(k, seed), "centered", kind) for k in KERNELS for kind in TRAININGS}
+    return {key: s.accuracy(model) for key, model in {BASELINE: s.parent("adversarial", seed), **models}.items()}
 
 
 wanted = {s: {seed: tasks(s, seed) for seed in s.seeds} for s in settings}

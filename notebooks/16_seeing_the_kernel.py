@@ -125,22 +125,18 @@ JUDGED = {"Figure 10": "the initial kernel", "Figure 11": "the benign parent", "
 with_galleries = [s for s in settings if s.source.dataset in (gallery_datasets or datasets)]
 
 
-def anchor(s, kernel, seed):
-    return s.parent("benign", seed, 0) if kernel == "initial" else s.parent(kernel, seed)
-
-
 def originals(s):
     return Split(s.source, "test", gallery_size, first=True)
 
 
 def gallery(s, seed, kernel, training):
-    model = s.child(anchor(s, kernel, seed), "centered", training) if training else anchor(s, kernel, seed)
+    model = s.child(s.anchor(kernel, seed), "centered", training) if training else s.anchor(kernel, seed)
     return Examples(model, originals(s), Attack(gallery_eps, test_attack_steps))
 
 
 def tasks(s):
     drawn = {
-        (kernel, c): Eigenvectors(anchor(s, kernel, seeds[0]), s.sample, c, eigenvectors, image_steps, image_step_size)
+        (kernel, c): Eigenvectors(s.anchor(kernel, seeds[0]), s.sample, c, eigenvectors, image_steps, image_step_size)
         for kernel in KERNELS
         for c in shown_classes
     }

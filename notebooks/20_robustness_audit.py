@@ -127,7 +127,7 @@ surrogates = Surrogates(gate_slope, tuple(difference_steps))
 
 
 def centered(s, seed, kernel, training):
-    anchor = s.parent("benign", seed, 0) if kernel == "initial" else s.parent(kernel, seed)
+    anchor = s.anchor(kernel, seed)
     slope = gate_slope if training == "soft gates" and kernel != "initial" else 0
     return s.child(anchor, "centered", "benign" if training == "benign" else "adversarial", gate_slope=slope)
 
@@ -203,7 +203,8 @@ for s in settings:
 # %% [markdown]
 # The ReLU model is a staircase (middle). At the defaults its own gradient accounts for only a small part of the
 # margin's fall, and the surrogates follow the fall far better (left). With SiLU there are no jumps, and the gradient
-# accounts for everything (right).
+# accounts for everything (right). In the [larger run](../docs/results.md) the ReLU model's own gradient even has the
+# wrong sign.
 #
 # ## The fixed-kernel table again
 #
@@ -260,7 +261,7 @@ for s in settings:
 # In the [larger run on CIFAR-10](../docs/results.md) the best recipe leads under PGD for one seed of three, and falls
 # to almost nothing for all three. Its accuracy under PGD varies so much between them that the two verdicts on the size
 # of its gap are inconclusive. There the initial kernel shows a gap too. Its model has no jumps, and white-box attacks
-# alone close that gap.
+# alone close that gap. The adversarial kernel keeps only about half of its accuracy under PGD.
 #
 # ## Three controls
 #
@@ -287,6 +288,9 @@ for s in settings:
 # too. The benign kernel's twin is hardly robust even to PGD, so it had little to lose. The adversarial kernel's twin is
 # the real test: it is as robust to PGD as its ReLU model, and keeps nearly all of that. And at equal effort, a change
 # of gradient alone undoes most of the robustness of the paper's best recipe.
+#
+# In the [larger run](../docs/results.md) the adversarial kernel's twin is less robust to PGD than its ReLU model, but
+# more robust in the worst case.
 #
 # ## Training against the better attack
 #
@@ -322,16 +326,18 @@ def name_of(kernel, training):
 
 for s, runs in everything.items():
     cells = runs.groupby(LABELS)[["paper", "worst"]].agg(["mean", "std"])
-    cells = cells.loc[[*product(KERNELS, TRAININGS), *TWINS.values(), ORDINARY]]
+    distinct = [key for key in product(KERNELS, TRAININGS) if key != ("initial", "soft gates")]
+    cells = cells.loc[[*distinct, *TWINS.values(), ORDINARY]]
     fig, ax = plt.subplots(figsize=(9, 4.7))
     looks = {"paper": (-0.2, "guide", "the paper's PGD"), "worst": (0.2, "surrogate", "worst case over all attacks")}
     for column, (shift, colour, label) in looks.items():
         means, spreads = cells[column, "mean"], cells[column, "std"].fillna(0)
         bars = ax.barh(np.arange(len(cells)) + shift, means, 0.38, xerr=spreads, color=COLOURS[colour], label=label)
-        ax.bar_label(bars, means.map("{:.1f}".format).replace("nan", "diverged"), padding=3, fontsize=7.5)
+        written = means.map("{:.1f}".format) + cells[column, "std"].map(" ± {:.1f}".format).replace(" ± nan", "")
+        ax.bar_label(bars, written.replace("nan", "diverged"), padding=3, fontsize=7.5)
     ax.set_yticks(range(len(cells)), [name_of(*key) for key in cells.index])
     ax.invert_yaxis()
-    ax.set(xlabel="robust accuracy (%)", title=str(s))
+    ax.set(xlabel="robust accuracy (%)", title=str(s), xmargin=0.12)
     ax.legend(loc="upper right")
     reports[s].figure(fig, "audit", runs, data=f"{about(s)} {spread_note(runs, test_size)}")
 

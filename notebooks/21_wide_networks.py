@@ -822,7 +822,7 @@ fig, (left, middle, right) = plt.subplots(1, 3, figsize=(11.5, 3.4), width_ratio
 for size, colour in zip(margin_sizes, shades(len(margin_sizes)), strict=True):
     finite = layer.loc[size].loc[margin_widths]
     band(left, finite.raw.where(finite.raw > 0), colour, f"{size:,} digits")
-    band(middle, finite.normalised, colour, f"{size:,} digits")
+    band(middle, finite.normalised, colour)
     middle.axhline(layer.normalised[size][np.inf].mean(), color=colour, linestyle="--", lw=1)
 middle.plot([], "--", color=COLOURS["bound"], lw=1, label="infinite width")
 band(left, layer.norm[n].loc[margin_widths], COLOURS["guide"], r"largest norm of $H$", "--")

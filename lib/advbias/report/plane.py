@@ -20,6 +20,11 @@ def frame(ax: Axes, xlim: tuple[float, float], ylim: tuple[float, float], symbol
         line(0, color=COLOURS["guide"], linewidth=0.5, alpha=0.5, zorder=0)
 
 
+def degrees(theta: np.ndarray) -> np.ndarray:
+    """The angle of θ, or of each of its rows, from the first axis."""
+    return np.degrees(np.arctan2(theta[..., 1], theta[..., 0]))
+
+
 def sphere(q: float) -> np.ndarray:
     """A closed curve of shape (361, 2) around the unit l_q ball. It hits the corners for q = 1 and inf."""
     angle = np.radians(np.arange(361))

@@ -23,7 +23,7 @@ COLOURS = {
     "centered_sgd": _SKY,
     "surrogate": _WINE,  # What the audit's attacks find.
 }
-_NORM_COLOURS = {1: _GREEN, 2: _VERMILION, 3: _ORANGE, math.inf: _PURPLE}
+_NORM_COLOURS = {1: _GREEN, 2: _VERMILION, 3: _ORANGE, 10: _WINE, math.inf: _PURPLE}
 
 
 def norm_colour(q: float) -> str:

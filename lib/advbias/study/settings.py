@@ -99,6 +99,10 @@ class Setting:
         run = Run(data, self.net, self.learning_rate, self.batch_size, seed, adversary=self.adversary(training))
         return checkpoint(run, self.epochs if epoch is None else epoch)
 
+    def anchor(self, kernel: Literal["initial"] | Training, seed: int) -> Checkpoint:
+        """The weights at which one of the paper's three fixed kernels is taken."""
+        return self.parent("benign", seed, 0) if kernel == "initial" else self.parent(kernel, seed)
+
     def control(self, seed: int) -> Checkpoint:
         """A benign parent with as many updates as the adversarial one, on batches in another order."""
         adversary = Adversary(Attack(0, 1)) if self.clean_update else None
