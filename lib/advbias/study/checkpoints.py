@@ -100,6 +100,9 @@ class Checkpoint(Task):
         done = 0 if saved is None else int(saved["done"]) / self.run.per_epoch
         return done if done <= self.epoch else 0
 
+    def has_begun(self, store: Store) -> bool:
+        return store.path("progress", self._progress_spec()).exists()
+
     def tidy(self, store: Store) -> None:
         if self.run.spawn:  # A parent's progress stays, so that it can be trained on for longer.
             store.path("progress", self._progress_spec()).unlink(missing_ok=True)

@@ -9,6 +9,7 @@ from typing import Any
 
 from tqdm import tqdm
 
+from advbias.study.retraining import warn_of_retraining
 from advbias.study.store import Store
 from advbias.study.tasks import Task
 
@@ -21,8 +22,9 @@ def results(wanted: Wanted, folder: Path, scheduler: str | None = None) -> dict[
     """The same nested dictionaries, with each task's result. What the store in `folder` lacks is computed first."""
     store, tasks = Store(folder), dict.fromkeys(tasks_in(wanted))
     lacking = {task for task in tasks if store.read(task.kind, task.spec()) is None}  # Damaged ones too.
-    rounds = in_rounds(missing(tasks, lambda task: task not in lacking and task.is_stored(store)))
-    if rounds:
+    to_compute = missing(tasks, lambda task: task not in lacking and task.is_stored(store))
+    warn_of_retraining(to_compute, store)
+    if rounds := in_rounds(to_compute):
         with _mapper(store, scheduler) as run_all:
             for number, jobs in enumerate(rounds, 1):
                 for _ in tqdm(run_all(jobs), f"round {number} of {len(rounds)}", len(jobs), delay=120, leave=False):

@@ -4,6 +4,7 @@ import hashlib
 import json
 import warnings
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -63,6 +64,15 @@ class Store:
         """The stored result, computed and stored first if need be."""
         stored = self.read(kind, spec)
         return self.write(kind, spec, compute()) if stored is None else stored
+
+    def specs(self) -> list[dict[str, Any]]:
+        """Those of all entries. A damaged one is passed over, and `read` reports it."""
+        found = []
+        for path in self.folder.glob("*/[!.]*.safetensors"):
+            # Another run may remove a child's progress at any moment.
+            with suppress(SafetensorError, FileNotFoundError, KeyError, ValueError), safe_open(path, "numpy") as file:
+                found.append(json.loads((file.metadata() or {})["spec"]))
+        return found
 
     def lock(self, spec: Spec) -> FileLock:
         """Held by one process at a time. The system releases it when that process dies."""
