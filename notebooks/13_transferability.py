@@ -177,9 +177,10 @@ for s in settings:
 # At the defaults no point does, so the puzzle of Appendix E does not appear in this tiny network. That does not clear
 # PGD: the attacks of [notebook 20](20_robustness_audit.ipynb) find many examples that all these sources miss.
 #
-# The [larger run](../docs/results.md) does not show the puzzle here either, on CIFAR-10 or CIFAR-100, where the second
-# stage is benign. Its audit does, after an *adversarial* second stage on the benign kernel: there the parent's gradient
-# attacks the centered model better than its own.
+# The [larger run](../docs/results.md) has only a hint of the puzzle. On CIFAR-10 the final *linearized* source lies a
+# little above the line for all three seeds, by less than 3 points of accuracy. The standard source is not clearly
+# above it, there or on CIFAR-100, and the early kernels lie far below. The audit does show the puzzle, after an
+# *adversarial* second stage on the benign kernel: the parent's gradient attacks that model better than its own.
 #
 # ## Verdicts
 #

@@ -234,7 +234,8 @@ for s in settings:
 # any shift that the new weights make, and the running averages used in testing do not.
 #
 # The [larger run](../docs/results.md) differs in one way. On CIFAR-10, from the late spawn and with frozen batch norm,
-# *both* kinds of SGD lose robustness at the larger rate, as in the paper. Standard batch norm costs the centered model
+# *both* kinds of SGD end clearly less robust than centered training at the larger rate, as in the paper. At the smaller
+# rate the gap is within the noise, so those verdicts are inconclusive. Standard batch norm costs the centered model
 # accuracy there too, at both spawns. On CIFAR-100 the early parent is hardly better than chance, so our Tables 4 and 8
 # decide nothing.
 #
