@@ -151,9 +151,9 @@ for s, runs in tables.items():
 # brings down furthest.
 #
 # In the [larger run](../docs/results.md) that bar depends on the seed. On CIFAR-10 at 4/255 it is the tallest for one
-# seed of three, and below ordinary adversarial training for the other two, so the three findings on it are
-# inconclusive. The run at 8/255 has the paper's ranking, but it has only that one seed, and the same benign parent. On
-# CIFAR-100 the adversarial kernel comes first.
+# seed of three, and below the adversarial kernel's for the other two. Its gain from the adversarial second stage is
+# clear, but its lead over ordinary adversarial training is inconclusive. The run at 8/255 has the paper's ranking, but
+# it has only that one seed, and the same benign parent. On CIFAR-100 the adversarial kernel comes first.
 #
 # ## Verdicts
 #
