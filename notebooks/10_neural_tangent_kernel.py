@@ -201,7 +201,8 @@ report.figure(fig, "loo_kernels", numbers.round(4).reset_index(), data=data)
 # %% [markdown]
 # Each panel has its own colour scale. At the start all images look nearly alike to the network: most cosines are close
 # to 1. Training spreads the gradients apart, and blocks appear on the diagonal, where images of one class meet. The
-# kernel has learned something about the labels. On CIFAR the default network learns too little for that.
+# kernel has learned something about the labels. On CIFAR the default network learns too little for that. In the
+# [larger run on CIFAR-10](../docs/results.md) the blocks are coarse: the animals, classes 2 to 7, against the vehicles.
 #
 # ## How the kernel moves
 #
@@ -256,6 +257,9 @@ report.figure(fig, "loo_kernel_evolution", evolution.reset_index("parent"), data
 # it. Only the adversarial kernel clearly slows down on this coarse grid. The effective rank grows but stays tiny: one
 # direction, shared by all images, dominates these kernels. That makes the distance a blunt measure. In the middle panel
 # even the *initial* kernel is close to the final one, for all that their pictures differ.
+#
+# In the larger run, *both* parents' kernels slow down about tenfold, and the control's far less. The effective rank
+# rises from 2 to over 15 there, on 100 images.
 #
 # [Notebook 11](11_kernel_evolution.ipynb) follows these kernels more closely, and judges the paper's account of them.
 

@@ -281,8 +281,9 @@ for s in settings:
 
 # %% [markdown]
 # In the [larger run](../docs/results.md) both kernels settle by this rule, on CIFAR-10 and CIFAR-100 and at both radii.
-# They end clearly apart only on CIFAR-10 at 8/255, and elsewhere that stays open. On CIFAR-10 only the benign kernel
-# specializes. On CIFAR-100 both do, but with one image a class no diagonal shows through the noise of Figure 2.
+# They end clearly apart only on CIFAR-10 at 8/255, and elsewhere that stays open. On CIFAR-10 the effective rank ends
+# between 14 and 27, in no steady order, and only the benign kernel specializes clearly. On CIFAR-100 both do, but with
+# one image a class no diagonal shows through the noise of Figure 2.
 #
 # ## Limits
 #

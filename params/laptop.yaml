@@ -18,6 +18,7 @@ all:
     batch_size: 64
     attack_steps: 5
   dataset: cifar10
+  seed: 1  # One of the seeds below, so it shares their parents.
   test_size: 512
   kernel_size: 100
   second_epochs: 3
