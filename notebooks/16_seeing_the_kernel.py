@@ -232,8 +232,8 @@ for s in with_galleries:
 # %% [markdown]
 # At the defaults, the initial kernel's perturbations are speckle, and those of every trained model are broad patches
 # and stripes. The models from the adversarial parent add and remove more strokes, but by $\rho$ the two parents are
-# alike. In the [larger run on CIFAR-10](../docs/results.md) they differ as the paper says, and the adversarial kernel's
-# eigenvectors show broad coloured shapes where the benign kernel's show fine texture.
+# alike. In the [larger run on CIFAR-10](../docs/results.md) they differ as the paper says. There, and on CIFAR-100, the
+# adversarial kernel's eigenvectors show broad coloured shapes where the benign kernel's show finer texture.
 #
 # ## Verdict
 #
