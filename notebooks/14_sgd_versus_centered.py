@@ -239,6 +239,10 @@ for s in settings:
 # accuracy there too, at both spawns. On CIFAR-100 the early parent is hardly better than chance, so our Tables 4 and 8
 # decide nothing.
 #
+# One comparison there goes against the paper: from the early spawn on CIFAR-10 at 8/255, plain SGD at the smaller rate
+# is the more robust, in one seed. The likeliest cause is a kernel that has had a single epoch. From the late spawn that
+# lead is gone.
+#
 # ## Verdicts
 #
 # These four patterns are in the published tables. Each compares accuracies, paired by seed and by test image. It is
