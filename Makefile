@@ -37,7 +37,7 @@ site: setup
 	$(BIN)/python docs/site/build.py . docs/site/html
 
 results: setup
-	$(BIN)/python docs/site/findings.py outputs/laptop > docs/results.md
+	$(BIN)/python docs/site/findings.py outputs > docs/results.md
 
 # JupyterLab and the book, in a real browser: Chromium or Chrome from PATH, or CHROMIUM=path.
 browser-test: setup

@@ -81,10 +81,11 @@ def test_the_slurm_recipe_hands_its_scheduler_to_the_notebooks(accepted, monkeyp
     assert [job.parameters["scheduler"] for job in jobs] == 2 * [Cluster.scheduler_address]
 
 
-def test_the_results_page_is_that_of_the_committed_run():
-    page = runpy.run_path(ROOT / "docs/site/findings.py")["page"](ROOT / "outputs/laptop")
+@pytest.mark.parametrize("run", ["laptop", "longer"])
+def test_the_results_page_is_that_of_the_committed_runs(run):
+    page = runpy.run_path(ROOT / "docs/site/findings.py")["page"](ROOT / "outputs")
     assert page == TEXTS["results.md"], "make results"
-    claims = pd.read_csv(ROOT / "outputs/laptop/claims.csv")
+    claims = pd.read_csv(ROOT / "outputs" / run / "claims.csv")
     for row in claims[claims.verdict.str.contains("reproduced|inconclusive")].itertuples():
         assert re.search(rf"\| {re.escape(row.claim)} \|.*\| {row.verdict} \|", page.replace("\\", ""))
 

@@ -1,4 +1,4 @@
-"""`python findings.py outputs/laptop` prints docs/results.md, from that run's records and tables."""
+"""`python findings.py outputs` prints docs/results.md, from the records and tables of the two published runs."""
 
 import csv
 import re
@@ -16,19 +16,25 @@ ITEMS = {
     "loo": [*(f"Figure {k}" for k in range(1, 17)), *(f"Table {k}" for k in range(1, 13))],
 }
 _AUTHORS = {"li": "Li et al.", "loo": "Loo et al."}
-_FOLDER = "../outputs/laptop"
 _LEAD = """# Results
 
 `make results` writes this page from the files of the `laptop` profile in `outputs/laptop`. Each claim is the
 paper's, except that notebooks 20 and 21 test our own hypotheses, and 21 a conjecture of Li et al. too. Its notebook
 states the rule behind the verdict. The networks are far smaller than the papers', and a verdict speaks only of the
 scale above it. With one seed, an interval covers the choice of test images and not the luck of training, which
-can be far larger. Theorems are in [the errata](errata.md)."""
+can be far larger. The [last section](#with-longer-training) varies that scale once. Theorems are in
+[the errata](errata.md)."""
+_LONGER = """## With longer training
+
+Several findings of Loo et al. are inconclusive or not reproduced above, and their parents train ten times as long as
+ours. So `outputs/longer` repeats four notebooks for one seed, with parents that train three times as long and the same
+rules. Its early kernel is that of epoch 10, which the paper's tables use too. The counts at the top leave it out."""
 
 
-def page(out: Path) -> str:
-    records = sorted(read_records(out), key=_main_setting_first)
-    return "\n\n".join([_LEAD, *_coverage(records), *_sections(records, out)]) + "\n"
+def page(outputs: Path) -> str:
+    laptop = outputs / "laptop"
+    records = sorted(read_records(laptop), key=_main_setting_first)
+    return "\n\n".join([_LEAD, *_coverage(records), *_sections(records, laptop), *_longer(outputs / "longer")]) + "\n"
 
 
 def _main_setting_first(record: Record) -> tuple[str, list[str]]:
@@ -51,14 +57,23 @@ def _coverage(records: list[Record]) -> Iterator[str]:
 
 
 def _sections(records: list[Record], out: Path) -> Iterator[str]:
-    for notebook, own in groupby(filter(_findings, records), lambda record: record.notebook):
+    judged = {record.notebook for record in records if _findings(record)}
+    for notebook, own in groupby((each for each in records if each.notebook in judged), lambda each: each.notebook):
         yield f"## [{notebook}](../notebooks/{notebook}.ipynb)"
         for record in own:
             yield from [f"### `{record.setting}`"] * bool(record.setting)
             yield from _body(record, out)
 
 
+def _longer(out: Path) -> Iterator[str]:
+    yield _LONGER
+    for record in sorted(read_records(out), key=_main_setting_first):
+        yield f"### `{record.notebook}`, longer"
+        yield from _body(record, out)
+
+
 def _body(record: Record, out: Path) -> Iterator[str]:
+    folder = f"../outputs/{out.name}"
     files = {row["artifact"]: row for row in record.artifacts}
     figures = [name for name in files if name.endswith(".png")]
     for scale, rows in groupby(_findings(record), lambda row: row.get("data", "")):
@@ -70,12 +85,12 @@ def _body(record: Record, out: Path) -> Iterator[str]:
         # The papers' tables, with the published values, and the audit's repeat of one.
         if re.fullmatch(r"tables/.*\.csv", name) and (row["item"].startswith("Table") or "audit_fixed_kernels" in name):
             after_the_scale = row["data"].partition("The paper has ")[2].partition(". ")[2]
-            yield f"[{row['item'] or 'The audit'}]({_FOLDER}/{name}), with accuracies in percent. {after_the_scale}"
+            yield f"[{row['item'] or 'The audit'}]({folder}/{name}), with accuracies in percent. {after_the_scale}"
             with (out / name).open(encoding="utf-8", newline="") as file:
                 yield _table(csv.reader(file))
     if figures:
         stems = {name: Path(name).stem.removesuffix(f"_{record.setting}") for name in figures}
-        yield "Figures: " + ", ".join(f"[{stem}]({_FOLDER}/{name})" for name, stem in stems.items()) + "."
+        yield "Figures: " + ", ".join(f"[{stem}]({folder}/{name})" for name, stem in stems.items()) + "."
 
 
 def _table(rows: Iterable[list[str]]) -> str:
