@@ -276,7 +276,9 @@ if times_tools:
     report.figure(fig, "benchmark_ratios", others, data=data)
 
 # %% [markdown]
-# A bar to the right of the line is a job that takes the other contestant longer than it takes us.
+# A bar to the right of the line is a job that takes the other contestant longer than it takes us. At the small
+# sizes, which the `laptop` profile keeps, the kernel's bar points left: each of our calls traces the model, and that
+# outweighs so little arithmetic.
 #
 # ## The audit, beside AutoAttack
 #
