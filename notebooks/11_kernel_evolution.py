@@ -285,6 +285,10 @@ for s in settings:
 # between 14 and 27, in no steady order, and only the benign kernel specializes clearly. On CIFAR-100 both do, but with
 # one image a class no diagonal shows through the noise of Figure 2.
 #
+# With [three times the epochs](../docs/results.md#with-longer-training), on CIFAR-10 at 4/255, the adversarial kernel
+# ends about twice as far from the benign ones as they are from each other. In each seed one of the two distances falls
+# just short of the rule, so the verdict stays inconclusive. Figure 2 then has a clear diagonal, for the benign kernel.
+#
 # ## Limits
 #
 # * None of the paper's plotted values reached us, nor what it concludes from the effective rank and the

@@ -187,6 +187,10 @@ for s in settings:
 # [larger run](../docs/results.md) the first two reproduce on both data sets and at both radii. The third is
 # inconclusive in all four: there the centered model on the benign kernel keeps next to nothing either.
 #
+# [Three times the epochs](../docs/results.md#with-longer-training), on CIFAR-10 at 4/255, leave the first and the
+# third as they are. The second, which there compares epoch 30 with epoch 10, is inconclusive. Meanwhile the adversarial
+# parent's robust accuracy falls from 28% to 20%, probably because it overfits its 5,120 images.
+#
 # ## Limits
 #
 # * "Robust" here means robust to the paper's PGD. Linearized and centered ReLU networks can mislead that attack, and

@@ -182,6 +182,11 @@ for s in settings:
 # above it, there or on CIFAR-100, and the early kernels lie far below. The audit does show the puzzle, after an
 # *adversarial* second stage on the benign kernel: the parent's gradient attacks that model better than its own.
 #
+# [Three times the epochs](../docs/results.md#with-longer-training) do not bring the puzzle out on CIFAR-10. The
+# standard source stays just below the line, and the kernel of epoch 10 far below it. Only the adversarial parent is
+# evidence there, since both benign targets keep under 1% against their own attack. For that reason too, the benign
+# parent's first verdict becomes inconclusive.
+#
 # ## Verdicts
 #
 # $T > 1$ just says $a_g > a_s$, so we judge that difference, paired by seed and by test image. A finding is reproduced

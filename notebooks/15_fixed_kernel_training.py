@@ -155,6 +155,11 @@ for s, runs in tables.items():
 # clear, but its lead over ordinary adversarial training is inconclusive. The run at 8/255 has the paper's ranking, but
 # it has only that one seed, and the same benign parent. On CIFAR-100 the adversarial kernel comes first.
 #
+# With [three times the epochs](../docs/results.md#with-longer-training), on CIFAR-10 at 4/255, that bar is below the
+# adversarial kernel's in every seed, and still has no clear lead over ordinary adversarial training. So tripling the
+# epochs does not give the headline, though the number of updates, the width and the data stay far below the paper's. Of
+# the verdicts below, the first becomes inconclusive there, and the third reproduced.
+#
 # ## Verdicts
 #
 # Appendix D sums the tables up: the initial kernel fails to learn, the adversarial kernel gains little from an

@@ -278,7 +278,7 @@ if times_tools:
 # %% [markdown]
 # A bar to the right of the line is a job that takes the other contestant longer than it takes us. At the small
 # sizes, which the `laptop` profile keeps, the kernel's bar points left: each of our calls traces the model, and that
-# outweighs so little arithmetic.
+# outweighs so little arithmetic. Plain JAX can train faster at those sizes too.
 #
 # ## The audit, beside AutoAttack
 #

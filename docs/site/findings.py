@@ -26,9 +26,11 @@ can be far larger. The [last section](#with-longer-training) varies that scale o
 [the errata](errata.md)."""
 _LONGER = """## With longer training
 
-Several findings of Loo et al. are inconclusive or not reproduced above, and their parents train ten times as long as
-ours. So `outputs/longer` repeats four notebooks for one seed, with parents that train three times as long and the same
-rules. Its early kernel is that of epoch 10, which the paper's tables use too. The counts at the top leave it out."""
+Several findings of Loo et al. are inconclusive or not reproduced above, and their parents see ten times as many epochs
+as ours, and about 50 times as many batches. So `outputs/longer` repeats four notebooks by the same rules, with three
+times our epochs. Its early kernel is that of epoch 10. Its parents were trained afresh on another machine, so they are
+[other networks](clusters.md#one-parent-one-machine), and a verdict can change by chance as well as by length. The
+notebooks name each change. The counts at the top leave this run out."""
 
 
 def page(outputs: Path) -> str:
