@@ -9,7 +9,7 @@ import nbformat
 import pytest
 
 from advbias.batch import catalogue
-from advbias.batch.pairs import differing_cells
+from advbias.batch.pairs import differing_cells, rebuild
 from advbias.batch.plan import plan
 from advbias.study.settings import settings_of
 
@@ -106,3 +106,12 @@ def test_the_laptop_profile_spends_its_seeds_on_the_main_setting(monkeypatch, gi
     chosen = [each for each in notebooks if each.name[:2] in ("11", "12", "14", "15")]
     for job in plan(notebooks, chosen, catalogue.read_profile("laptop")[1], given):
         assert [s.seeds for s in settings_of(job.parameters)] == expected
+
+
+def test_a_rebuilt_notebook_keeps_its_warnings_but_no_trace_of_progress_bars(tmp_path):
+    script = tmp_path / "slow.py"
+    bar = "import sys\nfrom tqdm import tqdm\nfor _ in tqdm(range(3), leave=False):\n    pass"
+    script.write_text(f"# %%\n{bar}\n\n# %%\nprint('careful', file=sys.stderr)\n")
+    rebuild(script)
+    cells = nbformat.read(script.with_suffix(".ipynb"), as_version=4).cells
+    assert [[output.text for output in cell.outputs] for cell in cells] == [[], ["careful\n"]]

@@ -29,6 +29,9 @@ def rebuild(script: Path) -> None:
     for number, cell in enumerate(notebook.cells):
         cell.id = f"cell-{number}"
     NotebookClient(notebook, kernel_manager_class=ThisInterpreter, record_timing=False, coalesce_streams=True).execute()
+    for cell in (each for each in notebook.cells if each.cell_type == "code"):
+        # On a slow machine a progress bar appears, and leaves blanks where it erased itself.
+        cell.outputs = [each for each in cell.outputs if each.get("name") != "stderr" or each.text.strip()]
     for shown in (output.get("data", {}) for cell in notebook.cells for output in cell.get("outputs", ())):
         if "image/png" in shown:
             shown["image/png"] = b64encode(with_palette(b64decode(shown["image/png"]))).decode()
