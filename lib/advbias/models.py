@@ -36,7 +36,7 @@ class Pure:
 class Remembered(partial):
     """The model `fn(*args, x)` during one job, in which only `args` change. `notes` keeps its traces for that job."""
 
-    notes: dict[str, Any]
+    notes: dict[Any, Any]
 
 
 def split_trainable(params: Params, wrt: Any = None) -> tuple[Params, Callable[[Params], Params]]:

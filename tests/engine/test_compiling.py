@@ -1,5 +1,6 @@
 import logging
 import math
+from functools import partial
 
 import jax
 import jax.numpy as jnp
@@ -11,6 +12,7 @@ from jax.tree_util import Partial
 import advbias
 from advbias._engine import threads
 from advbias._engine.compiling import compiled
+from advbias.attacks import projected_gradient
 from advbias.nets.resnet import ResNet
 
 X = np.random.default_rng(0).uniform(size=(64, 6, 6, 1)).astype(np.float32)
@@ -98,6 +100,15 @@ def test_a_model_that_needs_its_whole_batch_gets_it(tie):
         return advbias.pgd(lambda x: f(params, tie(x)), X, Y, eps=0.5, norm=2, steps=1, step_size=0.5)
 
     np.testing.assert_allclose(run(), jax.jit(run)(), atol=1e-5)
+
+
+def test_training_asks_once_whether_its_batches_may_be_divided(monkeypatch):
+    probes, probe = [], projected_gradient.couples_examples
+    monkeypatch.setattr(projected_gradient, "couples_examples", lambda *args: probes.append(1) or probe(*args))
+    (f, params), attack = network(0), partial(advbias.pgd, eps=0.5, norm=2, steps=1, step_size=0.5)
+    x, y = np.concatenate([X, X]), np.tile(Y, 2)  # Enough for two parts, even on one core.
+    advbias.train(f, params, x, y, optimizer=optax.sgd(0.1), epochs=3, key=jax.random.key(0), attack=attack)
+    assert len(probes) == 1
 
 
 def drawn(partitionable):

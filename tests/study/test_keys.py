@@ -18,6 +18,7 @@ KEYS = {
     "examples": "examples/24f1aa796d40601f7d35c1eb",
     "accuracy": "accuracy/6f20d7de37056782dce05515",
     "audit": "audit/fb7424d02bd02b1fa9a8b252",
+    "worst case": "worst_case/6aa9ec574462718e0e219a7a",
     "line": "line/4bc0dda7de279bc8f8a0d1e6",
     "kernel": "kernel/9f3e9b8d6595cffed8230e99",
     "distance": "distance/550005f6ecca199c4bdbc408",
@@ -40,6 +41,7 @@ def tasks(s):
         "examples": accuracy.examples,
         "accuracy": accuracy,
         "audit": Audited(accuracy.examples, surrogates, 1, 2, 200),
+        "worst case": s.worst_case(s.child(benign, "probe", epoch=0.5), 5, [0.1], targets=2, queries=200),
         "line": Line(child, accuracy.examples, surrogates, 32),
         "kernel": s.kernel(benign),
         "distance": Distance(s.kernel(benign), s.kernel(adversarial)),
@@ -55,7 +57,11 @@ def key(path):
 def test_each_kind_of_task_keeps_its_key(tiny, tmp_path):
     named = tasks(tiny)
     assert {name: key(Store(tmp_path).path(task.kind, task.spec())) for name, task in named.items()} == KEYS
-    kinds = {each.kind for each in Task.__subclasses__() if each.__module__.startswith("advbias.")}
+    kinds = {
+        each.kind
+        for each in (*Task.__subclasses__(), *Audited.__subclasses__())
+        if each.__module__.startswith("advbias.")
+    }
     assert {task.kind for task in named.values()} == kinds - {"two_digits"}  # That has its own test below.
 
 

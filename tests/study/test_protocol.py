@@ -71,6 +71,9 @@ def by_hand(net, dynamics, anchor, params, state, x, training):
         return now, after_now
     if dynamics == "centered_sgd":
         return now - then, net(params, x, after_then, training)[1]
+    if dynamics == "probe":
+        phi, head, old = net.features(anchor, x, state, training)[0], params["head"], anchor["head"]
+        return phi @ (head["w"] - old["w"]) + head["b"] - old["b"], after_then
     start, unflatten = ravel_pytree(anchor)
     jacobian = jax.jacfwd(lambda theta: net(unflatten(theta), x, state, training)[0])(start)
     return jacobian @ (ravel_pytree(params)[0] - start) + (dynamics == "linearized") * then, after_then
@@ -82,6 +85,7 @@ def by_hand(net, dynamics, anchor, params, state, x, training):
         *((dynamics, mode, "benign", True) for dynamics in DYNAMICS for mode in ("frozen", "standard")),
         ("centered", "standard", "adversarial", True),
         ("centered", "frozen", "adversarial", False),
+        ("probe", "frozen", "adversarial", False),
         (None, "standard", "adversarial", True),
         (None, "standard", "adversarial", False),
     ],
@@ -120,6 +124,11 @@ def test_training_follows_the_protocol(tiny, shared, monkeypatch, tmp_path, dyna
     change, expected = (flat(each) - flat(start.params) for each in (ours.params, params))
     assert np.linalg.norm(change - expected) <= 1e-3 * np.linalg.norm(expected)
     np.testing.assert_allclose(flat(ours.state), flat(state), rtol=1e-4, atol=1e-6)
+
+
+def test_a_probe_needs_to_know_the_last_layer():
+    with pytest.raises(ValueError, match='under "head"'):
+        second_stage.probe(lambda *args: None, [jnp.ones(2)])
 
 
 def test_benign_runs_and_the_start_are_shared_across_radii_and_schemes(tiny):

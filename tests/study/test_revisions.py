@@ -13,7 +13,7 @@ import pytest
 
 from advbias.notebook.work.tasks import Task
 from advbias.papers.li import two_digits
-from advbias.papers.loo.audits import Audited, Line, Surrogates
+from advbias.papers.loo.audits import Audited, Line, Surrogates, WorstCase
 from advbias.papers.loo.checkpoints import checkpoint
 from advbias.papers.loo.kernels import Distance, Eigenvectors, Evolution
 
@@ -28,6 +28,7 @@ def attacked(tiny):
         accuracy,
         Audited(accuracy.examples, surrogates, queries=20),
         Audited(accuracy.examples, surrogates, matched=True),
+        WorstCase(accuracy.examples, surrogates, queries=20),
     )
 
 
@@ -75,7 +76,7 @@ def check(name, results):
         assert found[group] == expected, f"{name} gives another {group}: raise its revision"
 
 
-@pytest.mark.parametrize("kind", sorted({each.kind for each in Task.__subclasses__()} - {"two_digits"}))
+@pytest.mark.parametrize("kind", sorted({each.kind for each in (*Task.__subclasses__(), WorstCase)} - {"two_digits"}))
 def test_a_revision_still_gives_its_numbers(tiny, shared, kind):
     tasks = [task for task in examples_of_each_kind(tiny) if task.kind == kind]
     revisions = {name: number for task in tasks for name, number in task.spec()["revisions"].items()}

@@ -85,7 +85,9 @@ def pgd(
         return jax.lax.stop_gradient(jax.lax.fori_loop(0, steps, lambda _, z: step(z, *batch[1:], *settings), z))
     traced = notes["traced"] or any(isinstance(each, Tracer) for each in (*batch, *settings))
     divide = notes["convolves"] and not traced and low.ndim < x.ndim > high.ndim
-    z = repeated(step, steps, batch, settings, part_size(x, partial(couples_examples, model)) if divide else len(x))
+    if divide and x.shape not in notes:  # On a large network the probe takes as long as several steps.
+        notes[x.shape] = part_size(x, lambda x: not isinstance(model, Pure) and couples_examples(model, x))
+    z = repeated(step, steps, batch, settings, notes[x.shape] if divide else len(x))
     if not isinstance(z, Tracer) and not np.isfinite(z).all():
         raise FloatingPointError("the model's gradient is NaN or infinite at some of the inputs")
     return jax.lax.stop_gradient(z)

@@ -8,10 +8,10 @@ from typing import Any
 import jax
 import numpy as np
 
-from advbias.attacks.audit import robust_accuracy
+from advbias.attacks.audit import Audit, robust_accuracy
 from advbias.attacks.classifier import Classifier
 from advbias.attacks.evaluation import correct
-from advbias.attacks.masking import GradientMaskingWarning
+from advbias.attacks.masking import WHITE_BOX, GradientMaskingWarning
 from advbias.models import Model
 from advbias.nets.surrogates import centered_surrogate
 from advbias.notebook.work.store import Store
@@ -71,25 +71,11 @@ class Audited(Task):
         return Cost(run.net, data, data.size * run.networks * (2 * self.examples.attack.steps * runs + self.queries))
 
     def compute(self, store: Store) -> dict[str, Any]:
-        target, attack, (x, y) = self.examples.source, self.examples.attack, self.examples.data.load()
+        target, (x, y) = self.examples.source, self.examples.data.load()
         model, surrogates = target.load(store).model(), self.surrogates.of(target, store)
         papers = self.examples.use(store)["images"]
-        options: dict[str, Any] = {"restarts": self.restarts, "targets": self.targets, "queries": self.queries}
-        if self.matched:
-            options |= {"step_size": attack.step_size, "attacks": ["pgd", "transfer"] if surrogates else ["pgd"]}
-        with warnings.catch_warnings(action="ignore", category=GradientMaskingWarning):  # They are stored.
-            key = jax.random.key(target.run.seed)
-            audit = robust_accuracy(
-                model,
-                x,
-                y,
-                eps=attack.eps,
-                norm=attack.norm,
-                key=key,
-                surrogates=surrogates,
-                steps=attack.steps,
-                **options,
-            )
+        once = {"step_size": self.examples.attack.step_size, "attacks": ["pgd", "transfer"] if surrogates else ["pgd"]}
+        audit = self._attack(model, x, y, surrogates=surrogates, **(once if self.matched else {}))
         paper = correct(model, papers, y)
         return {
             **audit.survived,
@@ -99,6 +85,46 @@ class Audited(Task):
             "reach": max(np.abs(each - x).max() for each in (papers, audit.examples)),
             "masking_signs": len(audit.warnings),
         }
+
+    def _attack(self, model: Model, x: np.ndarray, y: np.ndarray, **options: Any) -> Audit:
+        attack, key = self.examples.attack, jax.random.key(self.examples.source.run.seed)
+        options |= {"restarts": self.restarts, "targets": self.targets, "queries": self.queries, "steps": attack.steps}
+        with warnings.catch_warnings(action="ignore", category=GradientMaskingWarning):  # The result shows any masking.
+            return robust_accuracy(model, x, y, eps=attack.eps, norm=attack.norm, key=key, **options)
+
+
+@dataclass(frozen=True)
+class WorstCase(Audited):
+    """An audit in which each attack gets only the images that survived those before it, as in AutoAttack.
+
+    No attack on an image depends on the other images, so `worst` is the full audit's. In place of each attack's own
+    result, `after NAME` has the images that were left after it.
+    """
+
+    kind, stored_as = "worst_case", "WorstCase"
+    revision = 1
+    measures = ("clean", "paper", "worst", "reach")
+
+    def compute(self, store: Store) -> dict[str, Any]:
+        target, (x, y) = self.examples.source, self.examples.data.load()
+        model, guides = target.load(store).model(), self.surrogates.of(target, store)
+        papers = self.examples.use(store)["images"]
+        found = {"clean": correct(model, x, y), "paper": correct(model, papers, y)}
+        left, reach = found["clean"] & found["paper"], np.abs(papers - x).max()
+        for name, options in _in_turn(guides).items():
+            if left.any():
+                audit = self._attack(model, x[left], y[left], **options)
+                reach, left = max(reach, np.abs(audit.examples - x[left]).max()), left.copy()
+                left[left.copy()] = audit.robust
+            found[f"after {name}"] = left
+        return found | {"worst": left, "reach": reach}
+
+
+def _in_turn(guides: dict[str, Model]) -> dict[str, dict[str, Any]]:
+    """The attacks that break the most for their cost come first."""
+    first = {name: {"attacks": ["transfer"], "surrogates": {name: guide}} for name, guide in guides.items()}
+    targeted = {"targeted transfers": {"attacks": ["transfer-t"], "surrogates": guides}} if guides else {}
+    return first | targeted | {"white box": {"attacks": WHITE_BOX}, "square": {"attacks": ["square"]}}
 
 
 @dataclass(frozen=True)

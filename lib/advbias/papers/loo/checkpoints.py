@@ -1,7 +1,7 @@
 """A run's weights at one epoch. Training towards it saves its progress every epoch, and resumes from there."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
@@ -52,6 +52,7 @@ class Checkpoint(Task):
 
     run: Run
     epoch: float
+    trains_on: bool = field(default=False, compare=False)  # A child that keeps its progress, for a later epoch.
 
     kind = "checkpoint"
     revision = 1
@@ -70,8 +71,9 @@ class Checkpoint(Task):
         return self.run
 
     def turn(self) -> tuple[float, ...]:
-        """Unusual epochs come first, in order. The last epoch then leaves all the usual ones behind on its way."""
-        return (1, -self.epoch) if self.epoch in kept_epochs(self.epoch + 1)[:-1] else (0, self.epoch)
+        """In order, but a parent's usual epochs come after the rest. The last of them leaves the others on its way."""
+        is_usual = not self.run.spawn and self.epoch in kept_epochs(self.epoch + 1)[:-1]
+        return (1, -self.epoch) if is_usual else (0, self.epoch)
 
     def kept(self) -> tuple[float, ...]:
         """The epochs whose checkpoints are stored on the way to this one."""
@@ -118,7 +120,7 @@ class Checkpoint(Task):
         return store.path("progress", self._progress_spec()).exists()
 
     def tidy(self, store: Store) -> None:
-        if self.run.spawn:  # A parent's progress stays, so that it can be trained on for longer.
+        if self.run.spawn and not self.trains_on:  # A parent's progress stays, so that it can train for longer.
             store.path("progress", self._progress_spec()).unlink(missing_ok=True)
 
     def _start(self, store: Store) -> Weights:

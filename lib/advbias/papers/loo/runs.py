@@ -126,7 +126,7 @@ class Run:
     @property
     def networks(self) -> int:
         """The cost of its logits, in forward passes."""
-        return 1 if self.dynamics == "standard" else 2
+        return 1 if self.dynamics in ("standard", "probe") else 2
 
     def passes_per_epoch(self) -> float:
         """An update costs about three forward passes, and a gradient in the input two."""

@@ -20,7 +20,7 @@ from advbias.notebook.work.machine import rounding_tag
 from advbias.notebook.work.store import Store
 from advbias.papers.loo import published
 from advbias.papers.loo.attacked import Accuracy, Examples
-from advbias.papers.loo.audits import Audited, Line, Surrogates
+from advbias.papers.loo.audits import Audited, Line, Surrogates, WorstCase
 from advbias.papers.loo.checkpoints import Checkpoint, checkpoint, first_weights
 from advbias.papers.loo.kernels import Distance, Eigenvectors, Evolution, Kernel, Sample
 from advbias.papers.loo.published import Topic
@@ -205,11 +205,13 @@ class Study:
         batch_norm: Literal["frozen", "standard"] = "frozen",
         learning_rate: float | None = None,
         gate_slope: float = 0.0,
+        epoch: float | None = None,
     ) -> Checkpoint:
         """A model trained on from the parent's weights and statistics, by `second_optimizer`.
 
-        `dynamics` is "standard", "linearized", "centered" or "centered_sgd". With a `learning_rate`, the optimizer is
-        the paper's SGD at that rate. With a `gate_slope`, the attack in training passes through soft gates.
+        `dynamics` is "standard", "linearized", "centered", "centered_sgd", or "probe", which is centered in
+        `params["head"]` alone. With a `learning_rate`, the optimizer is the paper's SGD at that rate. With a
+        `gate_slope`, the attack in training passes through soft gates. `epoch` names the child on its way.
         """
         run = replace(
             parent.run,
@@ -220,7 +222,8 @@ class Study:
             dynamics=dynamics,
             batch_norm=batch_norm,
         )
-        return checkpoint(run, self.second_epochs)
+        epoch = self.second_epochs if epoch is None else epoch
+        return Checkpoint(run, float(epoch), trains_on=epoch < self.second_epochs)
 
     def accuracy(self, target: Checkpoint, source: Checkpoint | None = None) -> Accuracy:
         """The target's `clean` and `robust` accuracy under `test_attack`, made against `source` or else itself."""
@@ -252,6 +255,10 @@ class Study:
         `budget` is its `restarts`, `targets` and `queries`, or `matched=True` for one run of PGD through each.
         """
         return Audited(self.accuracy(target).examples, Surrogates(gate_slope, tuple(hs)), **budget)
+
+    def worst_case(self, target: Checkpoint, gate_slope: float, hs: Sequence[float], **budget: int) -> WorstCase:
+        """The `clean`, `paper` and `worst` of `audit`, for less: each attack gets only the images that are left."""
+        return WorstCase(self.accuracy(target).examples, Surrogates(gate_slope, tuple(hs)), **budget)
 
     def line(self, child: Checkpoint, gate_slope: float, hs: Sequence[float], points: int) -> Line:
         """The child's `margin`, and each guide's slope, on the way from one image to the one that fools its parent."""
