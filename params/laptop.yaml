@@ -82,3 +82,28 @@ all:
   test_size: 400
   pixels: 64
   seeds: [0, 1, 2]
+
+25_pretrained_audit:
+  pretrained: true
+  datasets: [cifar10]
+  eps: [4/255]
+  seeds: [0, 1, 2]
+  train_size: 14976  # Whole batches: a shorter last one would be compiled apart.
+  pooling: 1
+  epochs: 4  # For the adversarial parent, this costs about as much as the best recipe's second stage.
+  second_epochs: 1.5
+  batch_size: 128
+  learning_rate: 0.005
+  clean_update: false
+  test_size: 1024
+  test_attack_steps: 20
+  queries: 200
+
+26_masking_and_width:
+  widths: [32, 128, 512, 2048]
+  seeds: [0, 1, 2]
+  train_size: 512
+  rounds: 4
+  test_size: 512
+  test_attack_steps: 20
+  queries: 100
