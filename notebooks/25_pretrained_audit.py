@@ -462,8 +462,8 @@ for study in studies:
 # * Every robust accuracy is an upper bound, the worst case too, and each attack has a small budget. The surrogates do
 #   not soften the max-pool's jumps, except for the central difference.
 # * Fine-tuning is not training from scratch, and all seeds start from the one checkpoint.
-# * This network shrinks an image fourfold in its first two layers, and the paper's does not. On CIFAR its maps have a
-#   sixteenth of the places, and so it has about as many gates as the paper's network would at width 4.
+# * This network has the paper's channels, but it shrinks an image fourfold in its first two layers. So on CIFAR it has
+#   about a twelfth of the paper's ReLUs, and its last maps are single pixels.
 # * The second stage is far shorter than the paper's 39,100 batches.
 #
 # ## The published run

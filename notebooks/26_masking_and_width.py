@@ -225,9 +225,9 @@ def fit_limit(x, y):
 change_of_weights = jax.jit(jax.grad(lambda weights, x, alpha: f(weights, x) @ alpha))
 
 # %% [markdown]
-# Benign training fits the clean digits. Adversarial training goes on in rounds: PGD attacks each training digit along
-# the model's own gradient, and the model is fitted again, to all that it has seen so far. From a random start, PGD
-# takes $n$ steps of size $2\varepsilon/n$, as in Loo et al.
+# We fit the clean digits, and then train against PGD in rounds. It attacks each training digit along the model's own
+# gradient, and the model is fitted again, to all that it has seen so far. From a random start, PGD takes $n$ steps of
+# size $2\varepsilon/n$, as in Loo et al.
 
 
 # %%
@@ -238,46 +238,47 @@ def pgd(model, x, y, steps, key):
 def trained(m, seed):
     fit = fit_limit if m == math.inf else partial(fit_finite, random_weights(m, seed))
     x, y = training_digits(seed)
-    seen, benign = [x], fit(x, y)
-    model, guide = benign
+    seen, (model, guide) = [x], fit(x, y)
     for key in jax.random.split(jax.random.key(seed), rounds):
         seen.append(pgd(model, x, y, attack_steps, key))
         model, guide = fit(np.concatenate(seen), np.tile(y, len(seen)))
-    return {"benign": benign, "adversarial": (model, guide)}
+    return model, guide
 
 
 # %% [markdown]
 # ## The audit
 #
-# An image counts in the **worst case** only if it survives PGD and four more attacks: PGD and the stronger Auto-PGD
-# along the guide, Auto-PGD along the model's own gradient, and Square, which uses no gradient.
+# A digit counts in the **worst case** only if it survives PGD and four more attacks: PGD and the stronger Auto-PGD
+# along the guide, Auto-PGD along the model's own gradient, and Square, which uses no gradient. Each gets only the
+# digits that are still left.
 
 
 # %%
-def audited(model, guide, seed):
-    key, budget = jax.random.key(seed), {"steps": test_attack_steps, "restarts": 1, "queries": queries}
-    clean = (model(x_test) > 0) == y_test
-    under_pgd = clean & ((model(pgd(model, x_test, y_test, test_attack_steps, key)) > 0) == y_test)
-    worst, left = np.array(under_pgd), np.flatnonzero(under_pgd)
-    attacks = {"attacks": ["transfer", "transfer-t", "apgd-t", "square"], "surrogates": [guide], "key": key, **budget}
-    with warnings.catch_warnings(action="ignore", category=advbias.GradientMaskingWarning):  # We measure it instead.
-        if len(left):
-            worst[left] = advbias.robust_accuracy(
-                model, x_test[left], y_test[left], eps=eps, norm=math.inf, **attacks
-            ).robust
-    return {"clean": 100.0 * np.array(clean), "PGD": 100.0 * np.array(under_pgd), "worst": 100.0 * worst}
+def survivors(model, guide, left, key):
+    budget = {"steps": test_attack_steps, "restarts": 1, "queries": queries, "batch_size": 64, "progress": False}
+    audit = partial(advbias.robust_accuracy, model, eps=eps, norm=math.inf, key=key, **budget)
+    for attack, guides in (("transfer", [guide]), ("transfer-t", [guide]), ("apgd-t", []), ("square", [])):
+        with warnings.catch_warnings(action="ignore", category=advbias.GradientMaskingWarning):  # We measure it.
+            left = (
+                left[audit(x_test[left], y_test[left], attacks=[attack], surrogates=guides).robust]
+                if len(left)
+                else left
+            )
+    return left
+
+
+def audited(model, guide, key):
+    clean = np.asarray(model(x_test) > 0) == y_test
+    under_pgd = clean & (np.asarray(model(pgd(model, x_test, y_test, test_attack_steps, key)) > 0) == y_test)
+    worst = np.isin(range(test_size), survivors(model, guide, np.flatnonzero(under_pgd), key))
+    return 100.0 * pd.DataFrame({"clean": clean, "PGD": under_pgd, "worst": worst})
 
 
 # %% tags=["nbval-ignore-output"]
 WIDTHS = [*sorted(set(widths)), math.inf]
-scores = {
-    (training, m, seed): audited(*models, seed)
-    for m, seed in product(WIDTHS, seeds)
-    for training, models in trained(m, seed).items()
-}
-runs = pd.DataFrame([pd.DataFrame(each).mean() for each in scores.values()], pd.MultiIndex.from_tuples(scores))
-runs = runs.assign(gap=runs.PGD - runs.worst).rename_axis(["training", "width", "seed"]).sort_index()
-runs.groupby(["training", "width"]).mean().round(1)
+scores = {(m, seed): audited(*trained(m, seed), jax.random.key(seed)) for m, seed in product(WIDTHS, seeds)}
+runs = pd.concat(scores, names=["width", "seed"]).groupby(["width", "seed"]).mean()
+runs.round(1)
 
 # %% [markdown]
 # ## The gap against the width
@@ -286,11 +287,10 @@ runs.groupby(["training", "width"]).mean().round(1)
 
 
 # %%
-def gaps(training, m):
-    return np.array([scores[training, m, seed]["PGD"] - scores[training, m, seed]["worst"] for seed in seeds])
+def gaps(m):
+    return np.array([scores[m, seed].PGD - scores[m, seed].worst for seed in seeds])
 
 
-TRAININGS = ["benign", "adversarial"]
 NAMES = {m: f"{m:,}".replace("inf", "∞") for m in WIDTHS}
 data = f"{mnist.origin}, odd against even, ε = {eps:g}; centered ReLU networks with {depth} hidden layers at their "
 data += f"random start; {train_size:,} training digits, ridge {ridge:g}, "
@@ -299,42 +299,30 @@ data += f"{test_attack_steps} steps a run, gate slope {gate_slope:g} and {querie
 data += f"digits; seeds {seeds}."
 
 # %% tags=["nbval-ignore-output"]
-table = pd.DataFrame(
-    {t: {NAMES[m]: str(contrast(gaps(t, m))).partition(" points")[0] for m in WIDTHS} for t in TRAININGS}
-)
-report.table(table.rename_axis("width"), "width_gaps", data=f"{data} The gap in points, with its 95% interval.")
+means = runs.groupby("width").mean()
+table = means.round(1).assign(gap=[f"{each.mean:.1f} ± {each.margin:.1f}" for each in map(contrast, map(gaps, WIDTHS))])
+report.table(table.rename(NAMES), "width_gaps", data=f"{data} Means in percent, and the gap's 95% interval.")
 
 # %%
 MEASURES = {"clean": ("no attack", "0.8"), "PGD": ("PGD on the model's own gradient", draw.COLOURS["guide"])}
 MEASURES["worst"] = "worst case over all attacks", draw.COLOURS["surrogate"]
 places = np.append(np.log2(WIDTHS[:-1]), np.log2(WIDTHS[-2]) + 2.5)
 
-
-def draw_training(ax, own):
-    means = own.groupby("width").mean()
-    ax.fill_between(
-        places[:-1], means.worst.iloc[:-1], means.PGD.iloc[:-1], color=MEASURES["worst"][1], alpha=0.12, lw=0
-    )
-    for measure, (label, colour) in MEASURES.items():
-        ax.plot(places[:-1], means[measure].iloc[:-1], color=colour, label=label)
-        ax.plot(places[-2:], means[measure].iloc[-2:], color=colour, linestyle=":")
-        ax.plot(places, own[measure].unstack("seed"), ".", color=colour, markersize=5, clip_on=False)
-    ax.set_xticks(places, NAMES.values())
-
-
 # %% tags=["nbval-ignore-output"]
-fig, axes = plt.subplots(1, 2, figsize=(8.5, 3.6), sharey=True)
-for ax, training in zip(axes, TRAININGS, strict=True):
-    draw_training(ax, runs.loc[training])
-    ax.set(xlabel="width", title=f"{training.capitalize()} training", ylim=(0, 100))
-axes[0].set(ylabel="test accuracy (%)")
-fig.legend(*axes[0].get_legend_handles_labels(), loc="outside upper center", ncols=3)
-report.figure(fig, "width_gaps", runs.round(4), data=f"{data} Lines are means, dots are seeds, and the gap is shaded.")
+fig, ax = plt.subplots(figsize=(6.5, 3.6))
+ax.fill_between(places, means.worst, means.PGD, color=draw.COLOURS["surrogate"], alpha=0.12, lw=0, label="the gap")
+for measure, (label, colour) in MEASURES.items():
+    ax.plot(places[:-1], means[measure].iloc[:-1], color=colour, label=label)
+    ax.plot(places[-2:], means[measure].iloc[-2:], color=colour, linestyle=":")
+    ax.plot(places, runs[measure].unstack("seed"), ".", color=colour, markersize=5, clip_on=False)
+ax.set(xticks=places, xticklabels=NAMES.values(), xlabel="width", ylabel="test accuracy (%)", ylim=(0, 100))
+fig.legend(loc="outside upper center", ncols=2)
+report.figure(fig, "width_gaps", runs.round(4), data=f"{data} Lines are means, and dots are seeds.")
 
 # %% [markdown]
 # ## Verdicts
 #
-# We fixed two hypotheses before the published run, for the adversarially trained models. Masking **fades** if the
+# We fixed two hypotheses before the published run. Masking **fades** if the
 # narrowest network has a larger gap than the widest finite one. It **remains** there if that one has a larger gap than
 # the limit. Each is `reproduced` if the 95% interval of the difference lies above zero, and `not reproduced` if it lies
 # below. A verdict needs three seeds, and the defaults have one.
@@ -343,7 +331,7 @@ report.figure(fig, "width_gaps", runs.round(4), data=f"{data} Lines are means, d
 narrowest, widest = min(widths), max(widths)
 for more, less in [(narrowest, widest)] * (narrowest < widest) + [(widest, math.inf)]:
     claim = f"After adversarial training, PGD overstates robustness more at width {NAMES[more]} than at {NAMES[less]}."
-    lead = {"difference of the gaps": contrast(gaps("adversarial", more) - gaps("adversarial", less))}
+    lead = {"difference of the gaps": contrast(gaps(more) - gaps(less))}
     report.comparison("Extension: masking and width", claim, lead, data=data)
 
 # %% [markdown]

@@ -84,3 +84,31 @@ all:
   test_size: 2000
   pixels: 224
   seeds: [0, 1, 2]
+
+25_pretrained_audit:  # From neither paper. It has the paper's data, attacks and second stage.
+  pretrained: true
+  datasets: [cifar10]
+  eps: [4/255]
+  seeds: [0, 1, 2]
+  train_size: 50000
+  pooling: 1
+  epochs: 30
+  second_epochs: 100
+  batch_size: 128
+  learning_rate: 0.005
+  attack_steps: 20
+  stops: [0.01, 0.03, 0.1, 0.3]
+  test_size: 1000
+  test_attack_steps: 100
+  targets: 9
+  queries: 5000
+  difference_steps: [0.03, 0.1, 0.3]
+
+26_masking_and_width:  # From neither paper.
+  widths: [32, 128, 512, 2048, 8192]
+  seeds: [0, 1, 2]
+  train_size: 1024
+  rounds: 10
+  test_size: 1000
+  test_attack_steps: 100
+  queries: 5000

@@ -58,7 +58,7 @@ def from_the_store_alone(monkeypatch):
     monkeypatch.setattr(splits.Source, "images", images)
     monkeypatch.setattr(splits.Split, "content", lambda split: DIGESTS[split.source.dataset, split.part, split.size])
     monkeypatch.setattr(two_digits, "_load", lambda digits: DIGITS)
-    monkeypatch.setattr(two_digits, "_train", lambda *arguments: pytest.fail("the store lacks a learning curve"))
+    monkeypatch.setattr(two_digits, "train_curves", lambda *arguments: pytest.fail("the store lacks a learning curve"))
     monkeypatch.setattr(Task, "_outcome", lambda task, store: pytest.fail(f"the store lacks a {task.kind}"))
     # Only the figures' numbers are compared, and rendering would take most of the time.
     monkeypatch.setattr(Figure, "savefig", lambda figure, path, **options: path.touch())

@@ -71,7 +71,7 @@ def test_a_parents_progress_keeps_its_key(tiny, tmp_path):
 
 
 def test_a_learning_curve_keeps_its_key(tiny, tmp_path, monkeypatch):
-    monkeypatch.setattr(two_digits, "_train", lambda *arguments: {"diverged": True})
+    monkeypatch.setattr(two_digits, "train_curves", lambda *arguments: {"diverged": True})
     run = two_digits.Trial(4, 0, 2, two_digits.Ascent(float("inf"), 0.1, 20, 0.01))
     two_digits.learning_curves(run, tiny.source.images().only([2, 9]).subset(64, 16), Store(tmp_path))
     assert [key(path) for path in tmp_path.glob("*/*.safetensors")] == ["two_digits/0df65d7439a92cfca220d118"]

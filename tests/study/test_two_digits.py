@@ -28,7 +28,7 @@ def images():
 
 
 def initial_weights(key, run, inputs):
-    return two_digits._presets(run)["net"].initialise(key, np.zeros((1, inputs)))
+    return two_digits.presets(run)["net"].initialise(key, np.zeros((1, inputs)))
 
 
 def by_hand(run, images):
@@ -122,7 +122,7 @@ def test_a_diverged_run_says_so_and_is_stored(images, tmp_path):
 
 def test_the_store_tells_settings_data_and_revisions_apart(images, tmp_path, monkeypatch):
     calls = []
-    monkeypatch.setattr(two_digits, "_train", lambda *args: calls.append(args) or {"call": len(calls)})
+    monkeypatch.setattr(two_digits, "train_curves", lambda *args: calls.append(args) or {"call": len(calls)})
 
     def call(run, images):
         return learning_curves(run, images, Store(tmp_path))["call"]
@@ -142,7 +142,7 @@ def test_more_than_two_classes_are_refused(images, tmp_path):
 
 def study_of(images, store, **edits):
     def ingredients(**choices):
-        presets = two_digits._presets(RUN)
+        presets = two_digits.presets(RUN)
         return presets | {"net": lambda width: presets["net"]} | edits
 
     choices = {"epochs": 3, "learning_rate": 0.02, "batch_size": 12, "pixels": "standardised"}
