@@ -255,7 +255,7 @@ def trained(m, seed):
 
 # %%
 def survivors(model, guide, left, key):
-    budget = {"steps": test_attack_steps, "restarts": 1, "queries": queries, "batch_size": 64, "progress": False}
+    budget = {"steps": test_attack_steps, "restarts": 1, "queries": queries, "batch_size": 128, "progress": False}
     audit = partial(advbias.robust_accuracy, model, eps=eps, norm=math.inf, key=key, **budget)
     for attack, guides in (("transfer", [guide]), ("transfer-t", [guide]), ("apgd-t", []), ("square", [])):
         with warnings.catch_warnings(action="ignore", category=advbias.GradientMaskingWarning):  # We measure it.
