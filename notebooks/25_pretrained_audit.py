@@ -82,7 +82,7 @@ targets: Count = 2  # wrong classes that each targeted attack tries
 queries: Count = 100  # points that Square tries for each image
 gate_slope: Positive = 5  # of the sigmoid in the soft gates
 difference_steps: Several[Positive] = [0.1]  # values of h in the central difference
-stops: Several[Positive] = [0.25, 0.5]  # shares of its training after which the best recipe is audited too
+stops: Several[Positive] = [0.25, 2]  # multiples of second_epochs at which the best recipe is audited too
 
 # The images, and the network if it is not pretrained.
 train_size: Count = 2048  # training images
@@ -321,7 +321,7 @@ assert same.diverged.any() or gaps.abs().to_numpy().max() <= case.slack
 # `test_attack`. A centered child then faces PGD through three **surrogates**, whose gradients see what its own does
 # not: its parent, a copy with soft gates, and a central difference in the weights. Then come targeted attacks through
 # those, stronger attacks on the model's own gradient, and Square, which needs none. What survives them all is the
-# **worst case**. We also audit the best recipe on its way, at each of the `stops`.
+# **worst case**. We also audit the best recipe after less training and after more, at each of the `stops`.
 
 
 # %% tags=["nbval-ignore-output"]
@@ -414,8 +414,8 @@ for study in studies:
 
 
 # %%
-def score(study, model, measure="worst"):
-    return scores(study.rows(audits), measure, model=model, share=1)
+def score(study, model, measure="worst", share=1):
+    return scores(study.rows(audits), measure, model=model, share=share)
 
 
 def judge(study, claim, points):
@@ -435,6 +435,17 @@ for study in studies:
     judge(study, "Under PGD, the benign kernel trained against PGD beats the ordinary network", under_pgd)
     judge(study, "That child's gap from PGD to the worst case exceeds the ordinary network's", under_pgd - at_worst)
     judge(study, "In the worst case, the ordinary network beats that child", -at_worst)
+
+# %% [markdown]
+# The paper's children train for far longer than ours. So we ask again at the last stop, which gives the child more
+# training than the ordinary network had.
+
+# %% tags=["nbval-ignore-output"]
+for study in studies if (last := max(stops)) > 1 else []:
+    under_pgd = score(study, BEST, "paper", last) - score(study, ORDINARY, "paper")
+    at_worst = score(study, BEST, "worst", last) - score(study, ORDINARY)
+    judge(study, f"With {last:g} times its training, that child beats the ordinary network under PGD", under_pgd)
+    judge(study, f"With {last:g} times its training, that child is still behind in the worst case", -at_worst)
 
 # %% [markdown]
 # **2. Does the adversarial kernel pass on real robustness?** Both of these children see only clean images.

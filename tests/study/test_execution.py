@@ -62,11 +62,11 @@ def test_a_parent_is_trained_once_for_all_its_checkpoints_and_goes_on_when_asked
     assert fingerprints(longer) == fingerprints(results({3: tiny.parent("benign", 0, 3)}, tmp_path / "other"))
 
 
-def test_a_child_is_trained_once_for_all_the_stops_on_its_way(tiny, tmp_path, batches):
+def test_a_child_is_trained_once_for_all_the_stops_before_and_after_its_usual_end(tiny, tmp_path, batches):
     s = replace(tiny, second_epochs=2)
     start = s.parent("benign", 0, 0)
-    found = results({t: s.child(start, "centered", epoch=t) for t in (2, 0.5, 1.2, 1)}, tmp_path)
-    assert batches == list(range(1, 9)) and not s.child(start, "centered").has_begun(Store(tmp_path))
+    found = results({t: s.child(start, "centered", epoch=t) for t in (2, 0.5, 3, 1.2, 1)}, tmp_path)
+    assert batches == list(range(1, 13))
     alone = {t: replace(s, second_epochs=t).child(start, "centered") for t in found}
     assert fingerprints(found) == fingerprints(results(alone, tmp_path / "other"))
 

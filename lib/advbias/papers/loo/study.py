@@ -211,7 +211,8 @@ class Study:
 
         `dynamics` is "standard", "linearized", "centered", "centered_sgd", or "probe", which is centered in
         `params["head"]` alone. With a `learning_rate`, the optimizer is the paper's SGD at that rate. With a
-        `gate_slope`, the attack in training passes through soft gates. `epoch` names the child on its way.
+        `gate_slope`, the attack in training passes through soft gates. With an `epoch`, it trains for that long in
+        place of `second_epochs`, and keeps its progress for a later one.
         """
         run = replace(
             parent.run,
@@ -222,8 +223,7 @@ class Study:
             dynamics=dynamics,
             batch_norm=batch_norm,
         )
-        epoch = self.second_epochs if epoch is None else epoch
-        return Checkpoint(run, float(epoch), trains_on=epoch < self.second_epochs)
+        return Checkpoint(run, float(self.second_epochs if epoch is None else epoch), trains_on=epoch is not None)
 
     def accuracy(self, target: Checkpoint, source: Checkpoint | None = None) -> Accuracy:
         """The target's `clean` and `robust` accuracy under `test_attack`, made against `source` or else itself."""
