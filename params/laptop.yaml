@@ -6,6 +6,7 @@ all:
   widths: [4096, 16384]
   wide_radii: 2
   narrower_widths: [32, 128, 512]
+  wider_widths: [65536]
   epochs: 2
   train_size: null
   map_choices: true
