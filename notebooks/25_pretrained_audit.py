@@ -408,7 +408,7 @@ for study in studies:
 #
 # ## Verdicts
 #
-# We fixed these hypotheses before the published run. Each says that a difference of accuracies is positive, paired by
+# We fixed the hypotheses before the published run. Each says that a difference of accuracies is positive, paired by
 # seed and by test image. It is `reproduced` if its [95% interval](../docs/verdicts.md) lies above zero, and
 # `not reproduced` if that lies below. A verdict needs three seeds, and the defaults have one.
 
@@ -438,7 +438,7 @@ for study in studies:
 
 # %% [markdown]
 # The paper's children train for far longer than ours. So we ask again at the last stop, which gives the child more
-# training than the ordinary network had.
+# training than the ordinary network had. We added these two once we had seen a seed, but before any trained that long.
 
 # %% tags=["nbval-ignore-output"]
 for study in studies if (last := max(stops)) > 1 else []:
@@ -475,7 +475,10 @@ for study in studies:
 # * Fine-tuning is not training from scratch, and all seeds start from the one checkpoint.
 # * This network has the paper's channels, but it shrinks an image fourfold in its first two layers. So on CIFAR it has
 #   about a twelfth of the paper's ReLUs, and its last maps are single pixels.
-# * The second stage is far shorter than the paper's 39,100 batches.
+# * The second stage is far shorter than the paper's 39,100 batches, and has not converged. Its PGD has 3 steps, and the
+#   published run tests with 20, where the paper takes 100.
+# * We chose Adam's rate in a small trial. Fine-tuning this briefly, on small images, leaves the parents well short of
+#   the accuracy that a ResNet-18 can reach on CIFAR-10.
 #
 # ## The published run
 #

@@ -320,12 +320,15 @@ fig.legend(loc="outside upper center", ncols=2)
 report.figure(fig, "width_gaps", runs.round(4), data=f"{data} Lines are means, and dots are seeds.")
 
 # %% [markdown]
+# At the defaults, PGD finds both finite networks partly robust, and the other attacks leave them little. In the limit
+# the gap closes: PGD along the blind gradient does as well as every other attack.
+#
 # ## Verdicts
 #
-# We fixed two hypotheses before the published run. Masking **fades** if the
-# narrowest network has a larger gap than the widest finite one. It **remains** there if that one has a larger gap than
-# the limit. Each is `reproduced` if the 95% interval of the difference lies above zero, and `not reproduced` if it lies
-# below. A verdict needs three seeds, and the defaults have one.
+# We fixed two hypotheses before the published run. Masking **fades** if the narrowest network has a larger gap than the
+# widest finite one. It **remains** there if that one has a larger gap than the limit. Each is `reproduced` if the 95%
+# interval of the difference lies above zero, and `not reproduced` if it lies below. A verdict needs three seeds, and
+# the defaults have one.
 
 # %% tags=["nbval-ignore-output"]
 narrowest, widest = min(widths), max(widths)
@@ -347,7 +350,12 @@ for more, less in [(narrowest, widest)] * (narrowest < widest) + [(widest, math.
 #
 # ## The published run
 #
-# This is the same notebook at the `laptop` profile.
+# This is the same notebook at the `laptop` profile. Width brings real robustness: the worst case rises at every step.
+# But so does the accuracy under PGD, and at width 2,048 the gap is still as large as at 32. Only in the limit is it
+# gone. So what misleads PGD is the finite network's jumps, since the limit's blind gradient does no harm.
+#
+# The gap does shrink from width 128 on, and our first hypothesis misses that. At width 32 the worst case is already
+# near zero, so the gap there cannot be larger than PGD's low accuracy.
 
 # %% tags=["nbval-ignore-output"]
 show_published("26_masking_and_width", "width_gaps")

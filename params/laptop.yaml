@@ -93,7 +93,7 @@ all:
   pooling: 1
   epochs: 4  # For the adversarial parent, this costs about as much as the best recipe's second stage.
   second_epochs: 1.5
-  stops: [0.25, 2, 4]
+  stops: [0.25, 2]
   batch_size: 128
   learning_rate: 0.005
   clean_update: false

@@ -27,7 +27,9 @@ _TOPICS = {
     "li_figure_1a_ends": "Where the two runs end",
     "li_gains": "How far adversarial training is ahead",
     "loo_movement_and_robustness": "Robust accuracy against the kernel's distance from the parent's",
+    "pretrained_audit": "Accuracy of a fine-tuned network and its children, under PGD and in the worst case",
     "pretrained_kernel": "Accuracy on new labels, from a network's kernel and from its features",
+    "width_gaps": "Accuracy under PGD and in the worst case, against the network's width",
 }
 
 
