@@ -475,8 +475,8 @@ for study in studies:
 # * Fine-tuning is not training from scratch, and all seeds start from the one checkpoint.
 # * This network has the paper's channels, but it shrinks an image fourfold in its first two layers. So on CIFAR it has
 #   about a twelfth of the paper's ReLUs, and its last maps are single pixels.
-# * The second stage is far shorter than the paper's 39,100 batches, and has not converged. Its PGD has 3 steps, and the
-#   published run tests with 20, where the paper takes 100.
+# * The second stage is far shorter than the paper's 39,100 batches, and has not converged. In the published run, PGD
+#   takes 3 steps in training and 20 in the test, where the paper's takes 20 and 100.
 # * We chose Adam's rate in a small trial. Fine-tuning this briefly, on small images, leaves the parents well short of
 #   the accuracy that a ResNet-18 can reach on CIFAR-10.
 #

@@ -352,7 +352,7 @@ for more, less in [(narrowest, widest)] * (narrowest < widest) + [(widest, math.
 #
 # This is the same notebook at the `laptop` profile. Width brings real robustness: the worst case rises at every step.
 # But so does the accuracy under PGD, and at width 2,048 the gap is still as large as at 32. Only in the limit is it
-# gone. So what misleads PGD is the finite network's jumps, since the limit's blind gradient does no harm.
+# gone. The limit's gradient is blind too, so this points to the finite network's jumps as the cause.
 #
 # The gap does shrink from width 128 on, and our first hypothesis misses that. At width 32 the worst case is already
 # near zero, so the gap there cannot be larger than PGD's low accuracy.
