@@ -36,9 +36,17 @@ class Run:
         (row,) = (each for each in rows if words in each["claim"])
         return Finding(row["verdict"], row["evidence"])
 
-    def table(self, name: str) -> pd.DataFrame:
-        """Indexed by its first two columns."""
-        return pd.read_csv(self.out / "tables" / f"{name}.csv", index_col=[0, 1], keep_default_na=False).sort_index()
+    def table(self, name: str, labels: int = 2) -> pd.DataFrame:
+        """Indexed by its first `labels` columns."""
+        path = self.out / "tables" / f"{name}.csv"
+        return pd.read_csv(path, index_col=list(range(labels)), keep_default_na=False).sort_index()
+
+    def numbers(self, figure: str, where: str) -> pd.DataFrame:
+        """The rows behind a figure that meet a condition."""
+        rows = pd.read_csv(self.out / "figures" / f"{figure}.csv").query(where)
+        if rows.empty:
+            raise LookupError(f"{figure} has no row where {where}")
+        return rows
 
     def scale(self, figure: str) -> str:
         """Our part of the figure's caption."""
