@@ -26,7 +26,7 @@
 # each finding, and then run the experiment. The last section asks how much the answer depends on what we filled in.
 #
 # The default networks are far narrower than the paper's, and too narrow to show the findings. The notebook ends with
-# a run at two of the paper's widths. There the speed-up is clear, but with our recipe a larger radius lessens it.
+# a run at the paper's widths. There the speed-up is clear, but with our recipe a larger radius lessens it.
 
 # %%
 from __future__ import annotations
@@ -622,7 +622,7 @@ else:
 #
 # "Not reproduced" here means with this recipe and at this scale. It does not show that the paper's curves are wrong.
 # The paper does not say how long it trains. Our runs stop long before the late phase that the theorems describe, and
-# none has its largest width. `advbias run 07 --profile paper` does both on a GPU; we have not run it.
+# its largest width has one seed and one attack. We have not run `advbias run 07 --profile paper`, which needs a GPU.
 #
 # The map changes one choice at a time, and only at the width where our networks do worst. It judges the speed-up, not
 # the two trends; to judge those under another choice, rerun with, say, `-p pixels standardised`. With three seeds the
@@ -636,6 +636,9 @@ else:
 # nothing about the paper's. At 16,384 the gain $G$, which compares the losses by their ratio, is about the same, so
 # our rule leaves the second finding open. The plain *difference* of the curves does narrow, as the paper describes,
 # since both losses are smaller there. A larger radius shrinks the gain at both widths, against the third finding.
+#
+# The single pair of runs at 65,536 sides with the paper: the gain in loss is still positive, and less than half as
+# large. It has one seed, so it enters no verdict. In accuracy, clean training is slightly ahead there.
 #
 # In Figure 2 the $\ell_\infty$ gain peaks and then shrinks, as if the pull towards zero were winning.
 # This is not the late speed-up of the linear theory, and a verdict can depend on when training stops.
