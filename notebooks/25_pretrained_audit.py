@@ -482,7 +482,16 @@ for study in studies:
 #
 # ## The published run
 #
-# This is the same notebook at the `laptop` profile.
+# This is the same notebook at the `laptop` profile, with the pretrained network on CIFAR-10.
+#
+# 1. **The best recipe's robustness is not real here.** Its accuracy under PGD rises with training, and by the last stop
+#    has caught up with the ordinary network's. Its worst case stays under one percent: it learns to mislead PGD.
+# 2. **The adversarial kernel does pass on real robustness.** Its child keeps most of it in the worst case.
+# 3. **The kernel adds no robustness to the last features.** With either parent, the probe has the higher worst case.
+#
+# In [the figure's numbers](../outputs/laptop/figures/pretrained_audit_cifar10_eps4of255_madry.csv), the `after` columns
+# say which attacks matter. PGD through the parent and through soft gates is enough to break the best recipe. The benign
+# probe has a gap too, though it has no jumps, and stronger attacks on its own gradient close that one.
 
 # %% tags=["nbval-ignore-output"]
-show_published("25_pretrained_audit", "pretrained_audit", setting="cifar10_eps4of255")
+show_published("25_pretrained_audit", "pretrained_audit", setting="cifar10_eps4of255_madry")

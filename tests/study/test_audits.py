@@ -11,7 +11,7 @@ def trained(tiny):
     return replace(tiny, train_size=256, test_size=64, width=8, epochs=4, second_epochs=2)
 
 
-@pytest.mark.parametrize(("dynamics", "eps"), [("centered", 0.02), ("probe", 0.1)])
+@pytest.mark.parametrize(("dynamics", "eps"), [("centered", 0.02), ("probe", 0.05)])
 def test_attacking_only_the_survivors_gives_the_full_audits_worst_case(trained, shared, dynamics, eps):
     s = replace(trained, eps=eps)
     child = s.child(s.parent("benign", 0), dynamics)

@@ -3,7 +3,7 @@
 import warnings
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, ClassVar
 
 import jax
 import numpy as np
@@ -58,7 +58,7 @@ class Audited(Task):
 
     kind, stored_as = "audit", "Audit"
     revision = 1
-    measures = ("clean", "paper", "worst", "reach", "masking_signs")
+    measures: ClassVar[tuple[str, ...]] = ("clean", "paper", "worst", "reach", "masking_signs")
 
     def needs(self) -> tuple[Task, ...]:
         return self.examples, self.examples.source

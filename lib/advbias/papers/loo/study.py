@@ -256,7 +256,7 @@ class Study:
         """
         return Audited(self.accuracy(target).examples, Surrogates(gate_slope, tuple(hs)), **budget)
 
-    def worst_case(self, target: Checkpoint, gate_slope: float, hs: Sequence[float], **budget: int) -> WorstCase:
+    def worst_case(self, target: Checkpoint, gate_slope: float, hs: Sequence[float], **budget: Any) -> WorstCase:
         """The `clean`, `paper` and `worst` of `audit`, for less: each attack gets only the images that are left."""
         return WorstCase(self.accuracy(target).examples, Surrogates(gate_slope, tuple(hs)), **budget)
 
