@@ -276,7 +276,7 @@ report.figure(fig, "start_kernel", numbers.astype(float).round(2).reset_index(),
 # | [22](22_your_own_data.ipynb) | How robust can a linear classifier be on your table? |
 # | [23](23_your_own_model.ipynb) | How does your Flax or Equinox model go through all this? |
 # | [24](24_pretrained_model.ipynb) | Does a pretrained network's kernel know more than its features? |
-# | [25](25_pretrained_audit.ipynb) | Is a wide, well-trained kernel really robust? |
+# | [25](25_pretrained_audit.ipynb) | Is a wide, pretrained kernel really robust? |
 # | [26](26_masking_and_width.ipynb) | Does gradient masking fade with width? |
 # | [30](30_benchmarks.ipynb) | How fast are the tools, beside their peers? |
 #

@@ -12,7 +12,7 @@
 # ---
 
 # %% [markdown]
-# # Is a wide, well-trained kernel really robust?
+# # Is a wide, pretrained kernel really robust?
 #
 # [Notebook 20](20_robustness_audit.ipynb) found that a centered network can resist projected gradient descent (PGD),
 # the attack of Loo et al., and yet fall to other attacks. But its networks are narrow and briefly trained, and theirs
@@ -385,8 +385,8 @@ def draw_training(ax, runs, second_epochs):
         by_seed = runs[runs.model == BEST].pivot(index="share", columns="seed", values=measure)
         ax.plot(by_seed.index * second_epochs, by_seed.mean(axis=1), color=colour)
         ax.plot(by_seed.index * second_epochs, by_seed, ".", color=colour, markersize=5, clip_on=False)
-    ordinary = runs[runs.model == ORDINARY].worst.mean()
-    ax.axhline(ordinary, color=draw.COLOURS["bound"], ls="--", lw=1, label="the ordinary network's worst case")
+        ax.axhline(runs[runs.model == ORDINARY][measure].mean(), color=colour, ls="--", lw=1)
+    ax.plot([], color="black", ls="--", lw=1, label="the ordinary network")
     ax.set(
         xlabel="epochs of the child's training", ylabel="test accuracy (%)", title=BEST, xlim=(0, None), ylim=(0, None)
     )
@@ -408,9 +408,10 @@ for study in studies:
 #
 # ## Verdicts
 #
-# We fixed the hypotheses before the published run. Each says that a difference of accuracies is positive, paired by
-# seed and by test image. It is `reproduced` if its [95% interval](../docs/verdicts.md) lies above zero, and
-# `not reproduced` if that lies below. A verdict needs three seeds, and the defaults have one.
+# We fixed all but two of these hypotheses before any published run. Each says that a difference of accuracies is
+# positive, paired by seed and by test image. It is `reproduced` if its [95% interval](../docs/verdicts.md) lies above
+# zero, and `not reproduced` if that lies below. The network is not the paper's, so we test the sign and not the paper's
+# size. A verdict needs three seeds, and the defaults have one.
 
 
 # %%
@@ -437,8 +438,8 @@ for study in studies:
     judge(study, "In the worst case, the ordinary network beats that child", -at_worst)
 
 # %% [markdown]
-# The paper's children train for far longer than ours. So we ask again at the last stop, which gives the child more
-# training than the ordinary network had. We added these two once we had seen a seed, but before any trained that long.
+# The paper's children train for far longer than ours. So we ask again at the last stop. We added these two hypotheses
+# once we had seen one seed's shorter runs, but before any child had trained that long.
 
 # %% tags=["nbval-ignore-output"]
 for study in studies if (last := max(stops)) > 1 else []:
@@ -472,11 +473,13 @@ for study in studies:
 #
 # * Every robust accuracy is an upper bound, the worst case too, and each attack has a small budget. The surrogates do
 #   not soften the max-pool's jumps, except for the central difference.
+# * A probe and the ordinary network have no jumps and so no surrogates: they face fewer attacks than a centered child.
 # * Fine-tuning is not training from scratch, and all seeds start from the one checkpoint.
 # * This network has the paper's channels, but it shrinks an image fourfold in its first two layers. So on CIFAR it has
 #   about a twelfth of the paper's ReLUs, and its last maps are single pixels.
 # * The second stage is far shorter than the paper's 39,100 batches, and has not converged. In the published run, PGD
-#   takes 3 steps in training and 20 in the test, where the paper's takes 20 and 100.
+#   takes 3 steps in training and 20 in the test, where the paper's takes 20 and 100. It leaves out the clean update,
+#   and gives every child one constant learning rate, while the ordinary network's falls to zero.
 # * We chose Adam's rate in a small trial. Fine-tuning this briefly, on small images, leaves the parents well short of
 #   the accuracy that a ResNet-18 can reach on CIFAR-10.
 #
@@ -486,12 +489,13 @@ for study in studies:
 #
 # 1. **The best recipe's robustness is not real here.** Its accuracy under PGD rises with training, and by the last stop
 #    has caught up with the ordinary network's. Its worst case stays under one percent: it learns to mislead PGD.
-# 2. **The adversarial kernel does pass on real robustness.** Its child keeps most of it in the worst case.
-# 3. **The kernel adds no robustness to the last features.** With either parent, the probe has the higher worst case.
+# 2. **The adversarial kernel passes on robustness that survives our audit.** Its child loses under a fifth of it.
+# 3. **We find none that the kernel adds to the last features.** With either parent, the probe's worst case is higher.
 #
 # In [the figure's numbers](../outputs/laptop/figures/pretrained_audit_cifar10_eps4of255_madry.csv), the `after` columns
-# say which attacks matter. PGD through the parent and through soft gates is enough to break the best recipe. The benign
-# probe has a gap too, though it has no jumps, and stronger attacks on its own gradient close that one.
+# say which attacks matter. Their order is parent, gates, difference, targeted transfers, white box and Square. The
+# first two are enough to break the best recipe. The benign probe has a gap too, though it has no jumps, and stronger
+# attacks on its own gradient close that one.
 
 # %% tags=["nbval-ignore-output"]
 show_published("25_pretrained_audit", "pretrained_audit", setting="cifar10_eps4of255_madry")

@@ -350,7 +350,7 @@ for more, less in [(narrowest, widest)] * (narrowest < widest) + [(widest, math.
 #
 # ## The published run
 #
-# This is the same notebook at the `laptop` profile. Width brings real robustness: the worst case rises at every step.
+# This is the same notebook at the `laptop` profile. The worst case that our attacks find rises with the width.
 # But so does the accuracy under PGD, and at width 2,048 the gap is still as large as at 32. Only in the limit is it
 # gone. The limit's gradient is blind too, so this points to the finite network's jumps as the cause.
 #
