@@ -15,6 +15,8 @@ import jax
 import numpy as np
 import psutil
 
+from advbias._engine.threads import cores
+
 _PACKAGES = ("advbias", "jax", "jaxlib", "numpy", "scipy", "optax", "cvxpy", "clarabel", "matplotlib", "papermill")
 
 
@@ -34,9 +36,9 @@ def gpus() -> list[str]:
 
 
 def rounding_tag() -> str:
-    """Differs wherever the same training could round otherwise: on another machine, device or JAX."""
+    """Differs wherever the same training could round otherwise: on another machine, device, JAX or number of cores."""
     features = np.show_config(mode="dicts")["SIMD Extensions"]  # type: ignore[index]
-    facts = platform.node(), os.cpu_count(), features, jax.devices()[0].device_kind, jax.__version__
+    facts = platform.node(), cores(), features, jax.devices()[0].device_kind, jax.__version__
     return hashlib.sha256(repr(facts).encode()).hexdigest()[:8]
 
 
