@@ -402,9 +402,9 @@ for study in studies:
     reports[study].figure(fig, "pretrained_audit", study.rows(audits).round(4), data=data)
 
 # %% [markdown]
-# At the defaults, the best recipe leads the ordinary network under PGD, and keeps nothing in the worst case. Its probe
+# At the defaults, the best recipe looks robust under PGD, and keeps next to nothing in the worst case. Its probe
 # has no jumps to hide behind, and PGD already finds it weak. The adversarial parent's children keep most of their
-# robustness, and there the probe does no worse than the whole kernel.
+# robustness, and there the probe does no worse than the whole kernel. Expect other numbers on another machine.
 #
 # ## Verdicts
 #
