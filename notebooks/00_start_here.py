@@ -278,6 +278,7 @@ report.figure(fig, "start_kernel", numbers.astype(float).round(2).reset_index(),
 # | [24](24_pretrained_model.ipynb) | Does a pretrained network's kernel know more than its features? |
 # | [25](25_pretrained_audit.ipynb) | Is a wide, pretrained kernel really robust? |
 # | [26](26_masking_and_width.ipynb) | Does gradient masking fade with width? |
+# | [27](27_longer_and_wider.ipynb) | Does longer training, or a wider network, make a centered child robust? |
 # | [30](30_benchmarks.ipynb) | How fast are the tools, beside their peers? |
 #
 # Each notebook checks what it says. A theorem is tested as an inequality with its constants, and a measured finding is

@@ -708,7 +708,8 @@ for study in studies:
 #   models but for the gates, so it is the closer control.
 # * A SiLU twin has a parent of its own, and so differs from the ReLU model in more than its jumps.
 # * The authors' networks are far wider and trained far longer. That a gap opens here does not say how large theirs is.
-#   [Notebook 25](25_pretrained_audit.ipynb) audits a pretrained network with their channels, and
+#   [Notebook 27](27_longer_and_wider.ipynb) trains longer and wider,
+#   [notebook 25](25_pretrained_audit.ipynb) audits a pretrained network with their channels, and
 #   [notebook 26](26_masking_and_width.ipynb) follows the gap to infinite width.
 #
 # ## The published run

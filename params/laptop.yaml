@@ -4,7 +4,6 @@ all:
 
 07_mnist_networks:
   widths: [4096, 16384]
-  wide_radii: 2
   narrower_widths: [32, 128, 512]
   wider_widths: [65536]
   epochs: 2
@@ -109,3 +108,19 @@ all:
   test_size: 512
   test_attack_steps: 20
   queries: 100
+
+27_longer_and_wider:
+  <<: *parent
+  datasets: [cifar10]
+  eps: [4/255]
+  seeds: [0, 1, 2]
+  pooling: 2
+  attack_steps: 3
+  more_seeds: [3, 4]
+  second_epochs: 20
+  stops: [3, 10]
+  test_size: 1024
+  test_attack_steps: 20
+  widths: [8, 16, 32]
+  wide_second_epochs: 3
+  wide_test_size: 512

@@ -112,3 +112,19 @@ all:
   test_size: 1000
   test_attack_steps: 100
   queries: 5000
+
+27_longer_and_wider:  # From neither paper. Its first question has the paper's network and training.
+  <<: *parent
+  datasets: [cifar10]
+  eps: [4/255]
+  seeds: [0, 1, 2]
+  second_epochs: 100
+  stops: [1, 3, 10, 30]
+  test_size: 1000
+  test_attack_steps: 100
+  targets: 9
+  queries: 5000
+  difference_steps: [0.03, 0.1, 0.3]
+  widths: [8, 16, 32, 64]
+  wide_second_epochs: 100
+  wide_test_size: 1000

@@ -9,6 +9,7 @@ import matplotlib.pyplot as plt
 import pandas as pd
 import pytest
 from matplotlib.figure import Figure
+from PIL import Image
 
 from advbias.cli import catalogue
 from advbias.cli.plan import plan
@@ -23,12 +24,15 @@ ROOT = Path(__file__).parents[1]
 LAPTOP = ROOT / "outputs/laptop"
 # All that keys and captions take from the images.
 SOURCES = {"cifar10": ("CIFAR-10 (subset)", 15_000), "cifar100": ("CIFAR-100 (subset)", 10_000)}
-DIGESTS = {
-    ("cifar10", "train", 5120): "e4564b27a6b6e3a3bcf18d9aea8d960b7554043f9bdf2e835960e6c2da4c1c57",
-    ("cifar10", "test", 512): "f913a3206e321f11bb021f7a9b7d672594273326b08335e941fcba781da82408",
-    ("cifar10", "test", 256): "d39543e276174518ab7e70bea7779c6251b8562f52b46d540cd11bae5f87b65b",
-    ("cifar100", "train", 5120): "3891137b08a2a970c440d1a996b14a3b944b915c3330647b064901b37e654321",
-    ("cifar100", "test", 512): "22798083a7d519c630d69436b066f1cc650e2735e2c0bace309268921135ff02",
+DIGESTS = {  # By data set, pooling, part and size.
+    ("cifar10", 2, "train", 5120): "7bb84b75fa53442549262964d54725857df14524f6353001f0401589ffc1d751",
+    ("cifar10", 2, "test", 1024): "d7fcda6d44e0b190509934dab3aa045a35050088b34e5e5508ccedb198abe5d5",
+    ("cifar10", 2, "test", 512): "fae246a35fe0d9195c46dbf6334485fa0cd79cf9579eeb2e6156fa30a34abb3b",
+    ("cifar10", 1, "train", 5120): "e4564b27a6b6e3a3bcf18d9aea8d960b7554043f9bdf2e835960e6c2da4c1c57",
+    ("cifar10", 1, "test", 512): "f913a3206e321f11bb021f7a9b7d672594273326b08335e941fcba781da82408",
+    ("cifar10", 1, "test", 256): "d39543e276174518ab7e70bea7779c6251b8562f52b46d540cd11bae5f87b65b",
+    ("cifar100", 1, "train", 5120): "3891137b08a2a970c440d1a996b14a3b944b915c3330647b064901b37e654321",
+    ("cifar100", 1, "test", 512): "22798083a7d519c630d69436b066f1cc650e2735e2c0bace309268921135ff02",
 }
 DIGITS = (
     "MNIST, classes 2 and 9, 11,907 training and 2,041 test images",
@@ -39,7 +43,7 @@ STORED = [
     ("11", {"datasets": "cifar10"}),
     ("12", {"datasets": "cifar10", "seeds_elsewhere": "3"}),
     ("12", {"datasets": "cifar100"}),
-    *((number, {}) for number in ("13", "14", "15", "20")),
+    *((number, {}) for number in ("13", "14", "15", "20", "27")),
 ]
 
 
@@ -54,9 +58,12 @@ def from_the_store_alone(monkeypatch):
         origin, size = SOURCES[source.dataset]
         return SimpleNamespace(origin=origin, y_train=range(size))
 
+    def content(split):
+        return DIGESTS[split.source.dataset, split.source.pooling, split.part, split.size]
+
     monkeypatch.chdir(ROOT)
     monkeypatch.setattr(splits.Source, "images", images)
-    monkeypatch.setattr(splits.Split, "content", lambda split: DIGESTS[split.source.dataset, split.part, split.size])
+    monkeypatch.setattr(splits.Split, "content", content)
     monkeypatch.setattr(two_digits, "_load", lambda digits: DIGITS)
     monkeypatch.setattr(two_digits, "train_curves", lambda *arguments: pytest.fail("the store lacks a learning curve"))
     monkeypatch.setattr(Task, "_outcome", lambda task, store: pytest.fail(f"the store lacks a {task.kind}"))
@@ -102,5 +109,16 @@ def test_no_finding_is_counted_twice_or_decided_by_one_seed(run):
     claims = pd.read_csv(ROOT / "outputs" / run / "claims.csv")
     firm = claims[claims.verdict.isin(["reproduced", "not reproduced"]) & (claims.notebook >= "07")]
     ours = firm.evidence.str.partition("The paper has 50,000")[0]
-    assert len(firm) and ours.str.contains(r"; 3 seeds\.|seeds \[0, 1, 2\]").all()
+    assert len(firm) and ours.str.contains(r"; [3-9] seeds\b|seeds \[0, 1, 2\]").all()
     assert not ours.str.partition(". CIFAR")[0].duplicated().any()
+
+
+@pytest.mark.parametrize("run", ["laptop", "longer"])
+def test_each_published_picture_has_its_caption_in_its_metadata(run):
+    out = ROOT / "outputs" / run
+    rows = (row for record in read_records(out) for row in record.artifacts if row["artifact"].endswith(".png"))
+    captions = {out / row["artifact"]: row["data"] for row in rows}
+    assert captions and set(captions) == set(out.glob("figures/*.png"))
+    for path, caption in captions.items():
+        with Image.open(path) as picture:
+            assert picture.text.get("Description") == caption, path.name

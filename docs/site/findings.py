@@ -41,13 +41,6 @@ class Run:
         path = self.out / "tables" / f"{name}.csv"
         return pd.read_csv(path, index_col=list(range(labels)), keep_default_na=False).sort_index()
 
-    def numbers(self, figure: str, where: str) -> pd.DataFrame:
-        """The rows behind a figure that meet a condition."""
-        rows = pd.read_csv(self.out / "figures" / f"{figure}.csv").query(where)
-        if rows.empty:
-            raise LookupError(f"{figure} has no row where {where}")
-        return rows
-
     def scale(self, figure: str) -> str:
         """Our part of the figure's caption."""
         index = pd.read_csv(self.out / "index.csv")

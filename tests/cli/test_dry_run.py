@@ -118,7 +118,7 @@ def test_the_ingredients_of_notebook_07_have_the_keys_of_the_published_store(rea
     (data,) = {spec["data"] for spec in published.specs() if spec.get("width") == 512}
     monkeypatch.setattr(two_digits, "_load", lambda digits: (None, data))  # The official digits need a download.
     tasks = set(planned("laptop", ["07"]))
-    assert len(tasks) == 188 and all(task.is_stored(published) for task in tasks)
+    assert len(tasks) == 201 and all(task.is_stored(published) for task in tasks)
 
 
 @pytest.mark.parametrize(
