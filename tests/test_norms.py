@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from advbias import norms
-from advbias.linear.margins import cone_norm, solve
+from advbias.linear.cones import cone_norm, solve
 
 QS = [1, 1.001, 1.5, 2, 3, 1000, math.inf]
 quick = settings(max_examples=60, deadline=None, derandomize=True, database=None)

@@ -11,9 +11,9 @@ from scipy.optimize import linprog
 
 import advbias
 from advbias import norms
-from advbias.linear import margins
+from advbias.linear import certified, cones, margins
 
-pytestmark = pytest.mark.filterwarnings("error::advbias.linear.margins.UncertifiedMarginWarning")
+pytestmark = pytest.mark.filterwarnings("error::advbias.linear.certified.UncertifiedMarginWarning")
 QS = [1, 1.5, 2, 3, math.inf]
 
 
@@ -55,9 +55,9 @@ def test_classifier_and_weights_pin_the_margin_from_both_sides(kind, intercept, 
         # Weights in float64 cancel a huge feature no better than this. Only that may excuse a warning.
         rounding = np.finfo(float).eps * (best.weights @ abs(X)).sum()
         assert best.weights.min() >= 0 and attained == pytest.approx(best.margin, rel=1e-9, abs=rounding)
-        assert ceiling - attained <= margins.GAP * attained + rounding
+        assert ceiling - attained <= certified.GAP * attained + rounding
         assert abs(best.ceiling - ceiling) <= 1e-9 * ceiling + rounding
-        assert not doubts or rounding > margins.GAP * attained
+        assert not doubts or rounding > certified.GAP * attained
 
 
 @pytest.mark.parametrize("q", QS)
@@ -105,22 +105,22 @@ def test_no_scaling_makes_conflicting_samples_separable(kind, q):
 def test_a_solver_that_stops_short_is_noticed(q, intercept, robust, monkeypatch):
     X, y, _ = separable(0)
     problem, options = (advbias.robust_svm, {"c": 0.01}) if robust else (advbias.max_margin, {})
-    right, solved = problem(X, y, q=q, intercept=intercept, **options), margins._Program._solved
+    right, solved = problem(X, y, q=q, intercept=intercept, **options), certified.MarginProgram._solved
 
     def short(program):
         found = solved(program)
         return replace(found, direction=0.999 * found.direction, intercept=0.999 * found.intercept)
 
-    monkeypatch.setattr(margins._Program, "_solved", short)
-    with pytest.warns(margins.UncertifiedMarginWarning, match="between"):
+    monkeypatch.setattr(certified.MarginProgram, "_solved", short)
+    with pytest.warns(certified.UncertifiedMarginWarning, match="between"):
         found = problem(X, y, q=q, intercept=intercept, **options)
     assert found.margin < 0.9995 * right.margin and right.margin <= found.ceiling * (1 + 1e-9)
 
 
 def test_a_solver_that_never_answers_is_named(monkeypatch):
     def stalled(*_, **__):
-        raise margins.SolverFailed
+        raise cones.SolverFailed
 
-    monkeypatch.setattr(margins, "solve", stalled)
-    with pytest.raises(margins.SolverFailed, match="standardise"):
+    monkeypatch.setattr(certified, "solve", stalled)
+    with pytest.raises(cones.SolverFailed, match="standardise"):
         advbias.max_margin(*separable(0)[:2])

@@ -6,7 +6,8 @@ import pytest
 
 import advbias
 from advbias import norms
-from advbias.linear.margins import cone_norm, robust_separator, solve, widest_separator
+from advbias.linear.cones import cone_norm, solve
+from advbias.linear.margins import robust_separator, widest_separator
 from advbias.papers.li.points import four_points, random_separable_sets
 
 X = np.array([[-1, 7], [-3, -5], [6, 5], [0, -7], [-1, 3]])

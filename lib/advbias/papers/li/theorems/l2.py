@@ -10,8 +10,8 @@ from scipy.spatial import ConvexHull
 
 from advbias import norms
 from advbias.kernels.margins import nearest_point
+from advbias.linear.certified import RESOLUTION
 from advbias.linear.descent import Trajectory
-from advbias.linear.margins import RESOLUTION
 from advbias.notebook.report.inequality import ROUNDING, SOLVER, Inequality
 from advbias.papers.li.problem import Problem, direction_error
 from advbias.papers.li.theorems.convergence import l2_step_size, norm_needed, sharp_loss_bound, since, single_steps

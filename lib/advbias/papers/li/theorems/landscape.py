@@ -8,7 +8,8 @@ import math
 import numpy as np
 
 from advbias import norms
-from advbias.linear.margins import Margin, cone_norm, solve
+from advbias.linear.certified import Margin
+from advbias.linear.cones import cone_norm, solve
 from advbias.notebook.report.inequality import SOLVER, SOLVER_DIRECTION, Inequality
 from advbias.papers.li.problem import Problem
 

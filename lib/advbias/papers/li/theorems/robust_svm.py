@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from advbias import norms
-from advbias.linear.margins import cone_norm, solve
+from advbias.linear.cones import cone_norm, solve
 from advbias.notebook.report.inequality import SOLVER, SOLVER_DIRECTION, Inequality
 from advbias.papers.li.problem import Problem
 

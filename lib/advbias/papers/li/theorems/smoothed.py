@@ -7,8 +7,9 @@ import numpy as np
 from scipy.special import softmax
 
 from advbias import checks, norms
+from advbias.linear.certified import Margin
+from advbias.linear.cones import solve
 from advbias.linear.descent import Trajectory
-from advbias.linear.margins import Margin, solve
 from advbias.notebook.report.inequality import SOLVER, Inequality
 from advbias.papers.li.problem import Problem
 from advbias.papers.li.theorems.convergence import since, single_steps, with_successors
