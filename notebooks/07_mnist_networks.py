@@ -44,6 +44,7 @@ import matplotlib.pyplot as plt
 import numpy as np
 import optax
 import pandas as pd
+from matplotlib.ticker import FixedLocator
 
 import advbias
 from advbias.notebook import (
@@ -426,7 +427,9 @@ def draw_figure(number, methods, split, name):
         draw_curves(middle, here, measures[1])
         draw_gains(bottom, gains(here, measures[0]).filter(methods), here.step.max())
         failures = here[here.step == 0].diverged.sum()
-        top.set(title=f"width {width:,}" + (f" ({failures} diverged)" if failures else ""), yscale=scale)
+        ran = [method for method in methods if width in widths_of(method)]
+        notes = f", only {', '.join(ran) or 'clean'}" * (ran != methods) + f" ({failures} diverged)" * bool(failures)
+        top.set(title=f"width {width:,}{notes}", yscale=scale)
         bottom.set(xlabel="updates")
     for ax, label in zip(axes[:, 0], [f"clean {name} loss", f"clean {name} accuracy", "gain in loss"], strict=True):
         ax.set(ylabel=label)
@@ -527,9 +530,12 @@ by_measure = {measure: late_gains(everything, measure) for measure in ("train_lo
 for ax, gain, label in zip(axes, by_measure.values(), ["gain G in loss", "gain in accuracy (points)"], strict=True):
     draw_against_width(ax, gain)
     ax.set(ylabel=label)
+axes[1].set_yscale("symlog", linthresh=0.5)  # The narrowest network's lag would hide the wide ones' small gains.
+axes[1].yaxis.set(major_locator=FixedLocator([-10, -2, -0.5, 0, 0.5, 2, 10]), major_formatter="{x:g}")
 fig.legend(*axes[0].get_legend_handles_labels(), loc="outside upper center", ncols=5)
 numbers = pd.DataFrame({measure: gain.stack() for measure, gain in by_measure.items()})
 key = "On clean training digits. Above zero, adversarial training is ahead. Bars span the seeds."
+key += " Beyond ± 0.5 points the accuracy axis is logarithmic."
 report.figure(fig, "li_gain_against_width", numbers, data=f"{key} {about}")
 
 # %% [markdown]

@@ -343,7 +343,7 @@ for study in studies:
 #
 # This is the same notebook at the `laptop` profile, on CIFAR-10. There the benign kernel's adversarial child depends
 # greatly on the seed: it is the most robust model for one seed of three. So its lead stays open here.
-# [Notebook 27](27_longer_and_wider.ipynb) decides it for this width, on smaller images and with more seeds.
+# [Notebook 27](27_longer_and_wider.ipynb) finds none at this width, on smaller images and with fewer steps of PGD.
 # [Further runs](../docs/items.md) add CIFAR-100 and a larger radius.
 
 # %% tags=["nbval-ignore-output"]

@@ -42,6 +42,7 @@ import matplotlib.pyplot as plt
 import numpy as np
 import optax
 import pandas as pd
+import seaborn as sns
 from IPython.display import display
 
 import advbias
@@ -302,6 +303,34 @@ for study in studies:
 # In the first panel, training raises the best recipe's accuracy under its test attack, and leaves its worst case near
 # zero. Neither cure comes near the ordinary network's worst case. The adversarial kernel's child comes closest.
 #
+# That child never trains against an attack. So what does it owe to its kernel? We set it beside the benign kernel's
+# child, the probe on its own parent, and that parent itself.
+
+
+# %%
+def draw_bars(ax, runs, models):
+    tidy = runs.melt(["model", "seed"], list(MEASURES), "measure", "accuracy")
+    common = {"x": "model", "y": "accuracy", "hue": "measure", "order": models, "legend": False, "ax": ax}
+    sns.barplot(tidy, palette={m: colour for m, (_, colour) in MEASURES.items()}, errorbar=None, saturation=1, **common)
+    sns.stripplot(tidy, palette=dict.fromkeys(MEASURES, "black"), dodge=True, jitter=False, size=3, **common)
+    ax.set_xticks(range(len(models)), [model.replace(", ", ",\n") for model in models])
+    ax.set(xlabel="", ylabel="test accuracy (%)", ylim=(0, None))
+
+
+# %% tags=["nbval-ignore-output"]
+HEIRS = [PLAIN, INHERITED, INHERITED_PROBE, ORDINARY]
+for study in studies:
+    runs = study.rows(longer).query("model in @HEIRS and epoch == @second_epochs")
+    fig, ax = plt.subplots(figsize=(7.5, 3.5))
+    draw_bars(ax, runs, HEIRS)
+    labels = [label for label, _ in MEASURES.values()]
+    fig.legend(ax.containers, labels, loc="outside upper center", ncols=3, title=str(study))
+    reports[study].figure(fig, "audit_inherited", runs.round(4), data=f"{about(study, longer)} Dots are seeds.")
+
+# %% [markdown]
+# From the first group to the second only the parent changes, and the worst case rises. The probe keeps more still, but
+# it faces fewer attacks.
+#
 # ### Verdicts
 #
 # We fixed every hypothesis of this notebook before its published run. Each says that a difference of accuracies is
@@ -407,7 +436,8 @@ def wider_cell(study, seed, model, width):
     return audit(at_width[width][study.name], seed, model, wide_second_epochs)
 
 
-wider = grid(wider_cell, studies, model=[BEST, INHERITED, INHERITED_PROBE, PLAIN, ORDINARY], width=at_width)
+WIDENED = [BEST, INHERITED, INHERITED_PROBE, PLAIN, ORDINARY]
+wider = grid(wider_cell, studies, model=WIDENED, width=at_width)
 
 
 # %%
@@ -438,8 +468,8 @@ for study in studies:
 # %% tags=["nbval-ignore-output"]
 for study in studies:
     runs = study.rows(wider)
-    fig, axes = plt.subplots(1, 4, figsize=(9.5, 3.5), sharex=True, sharey=True)
-    for ax, model in zip(axes, [BEST, INHERITED, INHERITED_PROBE, ORDINARY], strict=True):
+    fig, axes = plt.subplots(1, len(WIDENED), figsize=(10.5, 3.5), sharex=True, sharey=True)
+    for ax, model in zip(axes, WIDENED, strict=True):
         draw_measures(ax, runs[runs.model == model], "width")
         ax.set(title=model.replace(", ", ",\n"), xlabel="width", xscale="log")
     axes[0].set(ylabel="test accuracy (%)", ylim=(0, None), xticks=list(at_width), xticklabels=at_width)
@@ -448,7 +478,7 @@ for study in studies:
     reports[study].figure(fig, "audit_wider", runs.round(4), data=f"{about_widths(study)} Dots are seeds.")
 
 # %% [markdown]
-# The gap is the distance between the two lower curves. It is wide for the centered children, and narrow for the probe
+# The gap is the distance between the two lower curves. It is wide in the first two panels, and narrow for the probe
 # and the ordinary network, which have no jumps. The best recipe's even grows here, but its narrowest stand-in is
 # undertrained: look at its accuracy with no attack.
 #
@@ -511,9 +541,9 @@ for study in studies:
 # * A probe and the ordinary network face fewer attacks than a centered child: none through a surrogate.
 # * The SiLU child has a parent of its own, and so differs from the best recipe in more than its jumps.
 # * The ordinary network does not train on with the children, and every width has the same learning rates.
-# * To afford these runs, the published one halves each side of the images, and trains against only 3 steps of PGD. Its
-#   parents see 800 batches and its longest children 1,600, where each stage of the paper has 39,100. A child that has
-#   levelled off on so weak a parent and so few images says little about the paper's.
+# * To afford these runs, the published one halves each side of the images, and trains against 3 steps of PGD where the
+#   authors take 20. Its parents see 800 batches of 64 and its longest children 1,600. Each stage of the paper has
+#   39,100 batches of 128. A child that has levelled off on so weak a parent says little about the paper's.
 # * We vary length and width one at a time. The wide children train briefly, and may not have levelled off.
 #
 # ## The published run
@@ -521,14 +551,17 @@ for study in studies:
 # This is the same notebook at the `laptop` profile, on CIFAR-10 at 16 × 16 pixels.
 #
 # 1. **Longer training does not help.** No curve gains more than a point or two after the third epoch. The best recipe
-#    does not beat the ordinary network under PGD, and keeps almost nothing in the worst case.
+#    does not beat the ordinary network under PGD, and keeps almost nothing in the worst case. A probe that trains
+#    against PGD on the same parent is far behind it under PGD, and no worse in the worst case.
 # 2. **Neither cure works.** Soft gates add a few points to the worst case. SiLU closes the gap, but by taking away the
 #    accuracy under PGD.
 # 3. **The gap is still there at width 32.** Yet width may favour the paper. The best recipe is now ahead of the
 #    ordinary network under PGD, though by far less than the paper's. The two rises with width hold in every seed, but
-#    [their intervals](../outputs/laptop/tables/audit_wider_afterwards_cifar10_eps4of255.csv) include zero.
-# 4. **The adversarial kernel passes on robustness** at every length and width, and about half of it survives the audit.
-#    But a probe on the same parent keeps more, so we find none that the kernel adds to the last features.
+#    [their intervals](../outputs/laptop/tables/audit_wider_afterwards_cifar10_eps4of255.csv) include zero. The worst
+#    case rises as much in the child that never trains against PGD.
+# 4. **The adversarial kernel passes on robustness** at every length and width, and a clear lead survives the audit.
+#    A probe on the same parent keeps more, under fewer attacks. So we cannot show that the kernel adds any to the last
+#    features.
 
 # %% tags=["nbval-ignore-output"]
-show_published("27_longer_and_wider", "audit_longer", "audit_wider", setting="cifar10_eps4of255")
+show_published("27_longer_and_wider", "audit_longer", "audit_wider", "audit_inherited", setting="cifar10_eps4of255")

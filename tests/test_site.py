@@ -93,7 +93,8 @@ def test_the_page_of_items_is_that_of_the_committed_run_and_lacks_none(site):
     assert "Not run" not in page
     (table_10,) = re.findall(r"^\| Table 10 .*", page, re.MULTILINE)
     assert re.search(
-        r"15_fixed.*loo_fixed_kernels_cifar100_eps4of255.csv\), 1 seed.*24.42 ± 0.14.*32.83 ± 1.00", table_10
+        r"15_fixed.*loo_fixed_kernels_cifar100_eps4of255.csv\), 1 seed \(illustration\).*24.42 ± 0.14.*32.83 ± 1.00",
+        table_10,
     )
 
 

@@ -20,6 +20,7 @@ _TOPICS = {
     "audit_equal_effort": "Robust accuracy under attacks of equal effort",
     "audit_jumps": "The margin along a line, with jumps that its gradient misses",
     "audit_fixed_kernels": "Robust accuracy on fixed kernels, under each family of attacks",
+    "audit_inherited": "What a child that sees only clean images keeps of its parent's robustness",
     "audit_last_stretch": "How much each accuracy still changes at the end of training",
     "audit_longer": "Accuracy under PGD and in the worst case, as the children train on",
     "audit_longer_headline": "The paper's best recipe and the ordinary network, under PGD and in the worst case",

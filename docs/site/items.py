@@ -61,9 +61,13 @@ def _loo(run: Run) -> Iterator[str]:
     yield (
         f"Ours have {'; '.join(ours)}. The paper has {'; '.join(theirs)}; 3 seeds. Its robust accuracy is under "
         "PGD-100 on 10,000 test images, and ± is its standard deviation. Our tables have the other published values "
-        "beside ours."
+        "beside ours. A version with 1 seed is an illustration, and decides nothing."
     )
     yield "† We lack the paper's main text, so this is a reconstruction, and its number is inferred."
+    yield (
+        "For Table 2's headline, [a longer run]"
+        "(results.md#does-a-frozen-benign-kernel-beat-adversarial-training) has more seeds."
+    )
     rows = []
     for item, own in found.items():
         each_has = _shared(_parts(artifact)[0] for _, artifact in own)
@@ -88,7 +92,8 @@ def _shared(lists: Iterable[list[str]]) -> list[str]:
 def _loo_link(setting: Setting, artifact: Artifact) -> str:
     data, *rest = _parts(artifact)[0]
     seeds = next(part for part in rest if "seed" in part)
-    return f"[{data.replace(' (subset)', '')}]({_path(setting, artifact.file)}), {re.sub(r'^seed .*', '1 seed', seeds)}"
+    seeds = re.sub(r"^(seed .*|1 seed)$", "1 seed (illustration)", seeds)
+    return f"[{data.replace(' (subset)', '')}]({_path(setting, artifact.file)}), {seeds}"
 
 
 def _start(item: Item, run: Run) -> list[str]:
