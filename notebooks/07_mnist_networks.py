@@ -639,7 +639,7 @@ else:
 # Against the third finding, a larger radius shrinks the gain at both widths where we vary it.
 #
 # In Figure 2 the $\ell_\infty$ gain peaks and then shrinks, as if the pull towards zero were winning. The
-# widest network's peak is no lower. It comes sooner, so that network is further past it when we judge.
+# widest network's peak is about that at 16,384. It comes sooner, so that network is further past it when we judge.
 # This is not the late speed-up of the linear theory, and a verdict can depend on when training stops.
 
 # %% tags=["nbval-ignore-output"]
