@@ -7,7 +7,7 @@ SPACE := $(subst ,, )
 NOTEBOOKS ?= $(wildcard notebooks/[0-9]*.py)
 READY := $(subst $(SPACE),\ ,$(VENV))/.installed$(if $(filter 1,$(GPU)),-gpu)
 
-.PHONY: figures test release-test wheel-test lint lab site results browser-test notebooks lock setup benchmark
+.PHONY: figures test wheel-test lint lab site results browser-test notebooks lock setup benchmark
 
 figures: setup
 	$(BIN)/advbias run
@@ -20,10 +20,6 @@ test: setup
 	JAX_COMPILATION_CACHE_DIR="$$scratch/compiled" JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS=0 \
 	XLA_PYTHON_CLIENT_PREALLOCATE=false \
 	$(BIN)/python -m pytest -q -n 2 --dist loadscope --nbval --nbval-current-env notebooks/*.ipynb
-
-# Each release's notebooks, unedited, on today's library. ONLY="04 10" picks some by number.
-release-test: setup
-	$(BIN)/python -m pytest -q -n 2 tests/release $(if $(ONLY),-k "not runs_unedited $(foreach n,$(ONLY),or $(n)_)")
 
 wheel-test: setup
 	$(BIN)/python -m pytest -q tests/wheel

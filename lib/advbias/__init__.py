@@ -6,7 +6,6 @@ The examples assume `import advbias, jax, optax, jax.numpy as jnp, numpy as np`.
 also assume `import pandas as pd`, `from advbias import notebook` and `from advbias.papers import li, loo`.
 """
 
-from advbias._released import forward_old_paths as _forward_old_paths
 from advbias.attacks.audit import robust_accuracy
 from advbias.attacks.curve import robustness_curve
 from advbias.attacks.masking import GradientMaskingWarning
@@ -21,8 +20,6 @@ from advbias.linear.margins import max_margin, robust_svm
 from advbias.nets.dynamics import centered, linearized
 from advbias.nets.surrogates import centered_surrogate, soft_gate_relu
 from advbias.nets.training import train
-
-_forward_old_paths()
 
 __all__ = [
     "GradientMaskingWarning",

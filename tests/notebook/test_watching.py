@@ -3,7 +3,6 @@
 import ast
 import math
 import sys
-import tarfile
 from pathlib import Path
 
 import jupytext
@@ -99,11 +98,8 @@ def test_ordinary_variables_raise_no_alarm(run, capsys):
     assert not capsys.readouterr().err
 
 
-def test_no_notebook_of_ours_raises_an_alarm_now_or_at_a_release(capsys):
+def test_no_notebook_of_ours_raises_an_alarm(capsys):
     texts = [path.read_text(encoding="utf-8") for path in ROOT.glob("notebooks/*.py")]
-    for archive in ROOT.glob("tests/release/*.tar.xz"):
-        with tarfile.open(archive) as files:
-            texts += [files.extractfile(name).read().decode() for name in files.getnames() if name.endswith(".py")]
     for text in texts:
         code = [cell for cell in jupytext.reads(text, "py:percent").cells if cell.cell_type == "code"]
         sources = [cell.source for cell in code]

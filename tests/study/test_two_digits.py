@@ -1,6 +1,5 @@
 import math
 from dataclasses import replace
-from importlib import import_module
 
 import jax
 import jax.numpy as jnp
@@ -217,12 +216,6 @@ def test_a_task_with_ones_own_ingredients_can_travel_to_a_worker(images, tmp_pat
 def test_a_wrong_ingredient_is_refused(edit, cause, images, tmp_path):
     with pytest.raises((TypeError, ValueError), match=cause):
         study_of(images, tmp_path, **edit).edited()
-
-
-def test_the_released_names_still_work(images, tmp_path):
-    released = import_module("advbias.study.two_digits")
-    run = released.Run(5, 0, 1, released.Attack(2, 1.0, 2, 0.3))
-    assert set(released.MEASURES) < released.learning_curves(run, images, Store(tmp_path)).keys()
 
 
 @pytest.mark.parametrize(
