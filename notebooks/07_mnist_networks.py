@@ -536,7 +536,7 @@ fig.legend(*axes[0].get_legend_handles_labels(), loc="outside upper center", nco
 numbers = pd.DataFrame({measure: gain.stack() for measure, gain in by_measure.items()})
 key = "On clean training digits. Above zero, adversarial training is ahead. Bars span the seeds."
 key += " Beyond ± 0.5 points the accuracy axis is logarithmic."
-report.figure(fig, "li_gain_against_width", numbers, data=f"{key} {about}")
+report.figure(fig, "li_gain_against_width", numbers, data=f"{key} {about}", paper="")
 
 # %% [markdown]
 # At the defaults the curves rise with width, from a lag to a lead, and the largest radius lies lowest of the three.
@@ -605,7 +605,7 @@ if map_choices:
     rows = pd.concat([frame for each in mapped.groupby("study", sort=False) for frame in map_rows(*each)])
     data = f"Width {all_widths[0]}; one change at a time (* leaves the paper's protocol) from: {about}"
     key = "One mark for each seed. No gain inside the shaded band counts; outside it the axis is logarithmic."
-    report.figure(draw_map(rows), "li_open_choices", rows, data=f"{key} {data}")
+    report.figure(draw_map(rows), "li_open_choices", rows, data=f"{key} {data}", paper="")
     groups = rows.groupby(["variant", "attack", "outcome"], sort=False)
     table = groups[["final loss, clean", "final loss, adversarial", "reach"]].agg(lambda v: v.mean(skipna=False))
     table.insert(0, "gain: mean [least, greatest]", groups.gain.agg(describe))

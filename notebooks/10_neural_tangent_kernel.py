@@ -128,7 +128,7 @@ studies = loo.studies(globals(), ingredients)
 
 # %%
 (study,) = studies
-report = Report("10_neural_tangent_kernel", out, paper="loo", setting=study.source.dataset)
+report = Report("10_neural_tangent_kernel", out, setting=study.source.dataset)
 (x_train, y_train), (x_test, y_test) = study.train_images.load(), study.test_images.load()
 x_kernel, y_kernel = study.kernel_images(seed)
 

@@ -371,7 +371,7 @@ for study in studies:
     fig.legend(*axes[0].get_legend_handles_labels(), loc="outside right center", title="dynamics, batch norm")
     numbers = pd.concat(spawned_at(study, t) for t in spawns)[["spawn_epoch", *LABELS, "seed", "diverged", *FORMATS]]
     data = f"{study.caption('second stage', 'attack', 'kernel')} Means over the runs that did not diverge."
-    reports[study].figure(fig, "loo_movement_and_robustness", numbers, data=data)
+    reports[study].figure(fig, "loo_movement_and_robustness", numbers, data=data, paper="")
 
 # %% [markdown]
 # At the defaults, read the right panel: at the early spawn the parent has hardly learned anything. Centered SGD does

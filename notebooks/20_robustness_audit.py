@@ -198,7 +198,7 @@ def ingredients(data, eps):
 studies = loo.studies(globals(), ingredients)
 
 # %%
-reports = {study: Report("20_robustness_audit", out, paper="loo", setting=study.name) for study in studies}
+reports = {study: Report("20_robustness_audit", out, setting=study.name) for study in studies}
 
 # %% [markdown]
 # The audit attacks in the same ball as `test_attack`, and with as many steps in each run.
@@ -620,10 +620,9 @@ for study in studies:
 #
 # ## Verdicts
 #
-# These are our own hypotheses, not the paper's findings, so `reproduced` means that the run supports one. Each says
-# that some differences are positive, paired by seed and by test image. It is supported if all their 95% intervals lie
-# above zero, and contradicted if one lies below. A [verdict](../docs/verdicts.md) needs three seeds, and the defaults
-# have one.
+# These are our own hypotheses, not the paper's findings. Each says that some differences are positive, paired by seed
+# and by test image. It is `supported` if all their 95% intervals lie above zero, and `not supported` if one lies below.
+# A [verdict](../docs/verdicts.md) needs three seeds, and the defaults have one.
 
 
 # %%

@@ -173,7 +173,7 @@ outputs = jax.jit(lambda f, w, x: f(w, x))
 
 # %% [markdown]
 # **Verdicts.** Each rule stands above the run that it judges, and [needs three seeds](../docs/verdicts.md). For a
-# *rate* we fit each seed's slope against the width on log-log axes, so that $m^{-k}$ has slope $-k$. It is reproduced
+# *rate* we fit each seed's slope against the width on log-log axes, so that $m^{-k}$ has slope $-k$. It is supported
 # if the mean slope lies in a stated range, and not if every seed's lies on one side of that range.
 
 # %%
@@ -491,7 +491,7 @@ def run_gdat(method, seed):
 tables, checks = zip(*(run_gdat(method, seed) for method in METHODS for seed in seeds), strict=True)
 descents = pd.concat(tables).set_index(["method", "t", "seed"]).sort_index()
 claim = "On a network's tangent features, GDAT descends and its adversarial loss obeys the theorem's bound."
-report.theorem("Theorem 3.1", claim, [check for some in checks for check in some])
+report.theorem("Theorem 3.1", claim, [check for some in checks for check in some], paper="li")
 
 # %% [markdown]
 # **Our rule.** GDAT turns towards $u$ if, in both runs and for every seed, the angle at least halves from the first
@@ -509,7 +509,7 @@ conclude("Extension: tangent features", claim, below and turns, below and any(la
 
 # %% [markdown]
 # **Our rule.** For the speed-up we ask how many times sooner GDAT reaches gradient descent's final clean loss $L$, or
-# its final angle. It is reproduced if that is 2 or more for every seed, and not if it is 1 or less for every seed.
+# its final angle. It is supported if that is 2 or more for every seed, and not if it is 1 or less for every seed.
 
 # %% tags=["nbval-ignore-output"]
 below = c_fraction < 1
@@ -777,18 +777,26 @@ layers = layers.set_index(["digits", "width", "seed"]).sort_index()
 # for every seed, and does not if it gains less for every seed. We judge the largest number of digits. The paper speaks
 # of the raw margin. Dividing by the norm is our own question, so that verdict says nothing against the paper.
 
-# %% tags=["nbval-ignore-output"]
-span, n = [m for m in margin_widths if m >= 4096], max(margin_sizes)
-for measure, item, paper in [("raw", "Figure 2", "li"), ("normalised", "Extension: hidden margin", "")]:
+
+# %%
+def judge_growth(item, measure, paper):
+    span, n = [m for m in margin_widths if m >= 4096], max(margin_sizes)
     claim = f"The hidden layer's {measure} margin grows over the paper's widths."
     if len(span) < 2:
         conclude(item, claim, False, False, "a trend needs two widths", paper)
-        continue
+        return
     narrow, wide = layers[measure][n][min(span)], layers[measure][n][max(span)]
     evidence = f"{n:,} digits, initial weights: {spread(narrow)} at width {min(span)}, {spread(wide)} at {max(span)}"
     evidence += f", a factor of {spread(wide / narrow)}" if all(narrow > 0) else ""
     grows = (wide >= 1.1 * narrow) & (wide > 0)
     conclude(item, claim, grows, ~grows, evidence, paper)
+
+
+# %% tags=["nbval-ignore-output"]
+judge_growth("Hidden margin", "raw", paper="li")
+
+# %% tags=["nbval-ignore-output"]
+judge_growth("Extension: hidden margin", "normalised", paper="")
 
 # %% [markdown]
 # Does training change that? For the right panel we measure $\bar\gamma_m$ on the narrower networks of part 2.
@@ -821,7 +829,7 @@ width_axis(middle, margin_widths, log=False, ylim=(0, None), ylabel=r"$\bar\gamm
 width_axis(right, widths, log=False, ylim=(0, None), ylabel=r"$\bar\gamma_m$", title="The trained networks")
 numbers = pd.concat([layers.reset_index(), after_training.reset_index()])
 about = f"{TRAINING} That is the right panel. The others: the same data and seeds, untrained layers, He's variance."
-report.figure(fig, "wide_hidden_margin", numbers, data=about, item="Figure 2", paper="li")
+report.figure(fig, "wide_hidden_margin", numbers, data=about)
 
 # %% [markdown]
 # **Answer: over the paper's widths, only as the norm does**, like $\sqrt m$. Divided by the norm, the margin has almost

@@ -299,8 +299,8 @@ def evaluate(K, y):
 # ## The rule, and the run
 #
 # **Our hypothesis** is that the whole kernel labels more test images correctly than the head's term alone. We pair the
-# two by seed and by image. It is `reproduced` if the [95% interval](../docs/verdicts.md) of the difference lies above
-# zero, and `not reproduced` if it lies below. That pretraining beats random weights is only a sanity check, and the
+# two by seed and by image. It is `supported` if the [95% interval](../docs/verdicts.md) of the difference lies above
+# zero, and `not supported` if it lies below. That pretraining beats random weights is only a sanity check, and the
 # single stages are described without a verdict.
 
 

@@ -409,8 +409,8 @@ for study in studies:
 # ## Verdicts
 #
 # We fixed all but two of these hypotheses before any published run. Each says that a difference of accuracies is
-# positive, paired by seed and by test image. It is `reproduced` if its [95% interval](../docs/verdicts.md) lies above
-# zero, and `not reproduced` if that lies below. The network is not the paper's, so we test the sign and not the paper's
+# positive, paired by seed and by test image. It is `supported` if its [95% interval](../docs/verdicts.md) lies above
+# zero, and `not supported` if that lies below. The network is not the paper's, so we test the sign and not the paper's
 # size. A verdict needs three seeds, and the defaults have one.
 
 

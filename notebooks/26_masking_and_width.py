@@ -326,8 +326,8 @@ report.figure(fig, "width_gaps", runs.round(4), data=f"{data} Lines are means, a
 # ## Verdicts
 #
 # We fixed two hypotheses before the published run. Masking **fades** if the narrowest network has a larger gap than the
-# widest finite one. It **remains** there if that one has a larger gap than the limit. Each is `reproduced` if the 95%
-# interval of the difference lies above zero, and `not reproduced` if it lies below. A verdict needs three seeds, and
+# widest finite one. It **remains** there if that one has a larger gap than the limit. Each is `supported` if the 95%
+# interval of the difference lies above zero, and `not supported` if it lies below. A verdict needs three seeds, and
 # the defaults have one.
 
 # %% tags=["nbval-ignore-output"]

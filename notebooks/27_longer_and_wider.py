@@ -141,7 +141,7 @@ def ingredients(data, eps, width=width):
 studies = loo.studies(globals(), ingredients)
 
 # %%
-reports = {study: Report("27_longer_and_wider", out, paper="loo", setting=study.name) for study in studies}
+reports = {study: Report("27_longer_and_wider", out, setting=study.name) for study in studies}
 
 # %% [markdown]
 # ## One case, by hand
@@ -334,8 +334,9 @@ for study in studies:
 # ### Verdicts
 #
 # We fixed every hypothesis of this notebook before its published run. Each says that a difference of accuracies is
-# positive, paired by seed and by test image. It is `reproduced` if its [95% interval](../docs/verdicts.md) lies above
-# zero, and `not reproduced` if that lies below. A verdict needs three seeds, and the defaults have one.
+# positive, paired by seed and by test image. It is `supported` if its [95% interval](../docs/verdicts.md) lies above
+# zero, and `not supported` if that lies below. All are our own but the paper's headline, which can be `reproduced`.
+# A verdict needs three seeds, and the defaults have one.
 
 
 # %%
@@ -343,10 +344,9 @@ def score(study, model, measure="worst", epoch=second_epochs):
     return scores(study.rows(longer), measure, model=model, epoch=epoch)
 
 
-def judge(study, claim, points, data, published=math.nan):
-    reports[study].comparison(
-        "Longer and wider", f"{claim} ({study}).", {"lead": contrast(points, published)}, data=data
-    )
+def judge(study, claim, points, data, published=math.nan, paper=""):
+    leads = {"lead": contrast(points, published)}
+    reports[study].comparison("Longer and wider", f"{claim} ({study}).", leads, data=data, paper=paper)
 
 
 # %% [markdown]
@@ -369,7 +369,7 @@ for study in studies if len(along) > 1 else []:
 
 # %% [markdown]
 # **Does the paper's headline appear?** It has the best recipe beat the ordinary network under PGD. Where it gives the
-# size of that lead, the interval must also reach half of it. We expect the ordinary network to win in the worst case.
+# size of that lead, the interval must also reach half of it.
 #
 # Seeds differ most here, so these two models also get `more_seeds`. For the published run, the rule was to add seeds
 # in order until both intervals were narrower than ± 5 points. Four were enough. A fifth ran beside the fourth, and we
@@ -393,10 +393,17 @@ def lead(study, measure):
 
 # %% tags=["nbval-ignore-output"]
 for study in studies:
-    paper = study.published("robust", "Table 2", "Table 3", "Table 10", "Table 11", "Table 12")
+    theirs = study.published("robust", "Table 2", "Table 3", "Table 10", "Table 11", "Table 12")
     data = about(with_more_seeds[study.name], headline)
     claim = "After the longest training, the best recipe beats the ordinary network under PGD"
-    judge(study, claim, lead(study, "paper"), data, paper["benign/adversarial"] - paper["parent"])
+    judge(study, claim, lead(study, "paper"), data, theirs["benign/adversarial"] - theirs["parent"], paper="loo")
+
+# %% [markdown]
+# The paper claims nothing beyond PGD. Our own hypothesis is that the ordinary network wins in the worst case.
+
+# %% tags=["nbval-ignore-output"]
+for study in studies:
+    data = about(with_more_seeds[study.name], headline)
     claim = "After the longest training, the ordinary network beats the best recipe in the worst case"
     judge(study, claim, -lead(study, "worst"), data)
 

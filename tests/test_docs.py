@@ -105,7 +105,8 @@ def test_the_readmes_claims_have_the_numbers_and_verdicts_of_the_sections_that_t
             for each in (f"{says} {measured}", sections[name])
         ]
         assert set() < numbers[0] <= numbers[1] and notebook in sections[name]
-        assert all(f"**{each}**" in sections[name] for each in re.findall(r"(?:not )?reproduced|inconclusive", verdict))
+        words = re.findall(r"(?:not )?(?:reproduced|supported)|inconclusive", verdict)
+        assert all(f"**{each}**" in sections[name] for each in words)
 
 
 def test_the_readmes_speed_is_that_of_the_committed_benchmark():

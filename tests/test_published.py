@@ -107,10 +107,20 @@ def test_every_published_run_finished(run):
 @pytest.mark.parametrize("run", ["laptop", "longer"])
 def test_no_finding_is_counted_twice_or_decided_by_one_seed(run):
     claims = pd.read_csv(ROOT / "outputs" / run / "claims.csv")
-    firm = claims[claims.verdict.isin(["reproduced", "not reproduced"]) & (claims.notebook >= "07")]
+    firm = claims[claims.verdict.str.contains("reproduced|supported") & (claims.notebook >= "07")]
     ours = firm.evidence.str.partition("The paper has 50,000")[0]
     assert len(firm) and ours.str.contains(r"; [3-9] seeds\b|seeds \[0, 1, 2\]").all()
     assert not ours.str.partition(". CIFAR")[0].duplicated().any()
+
+
+def test_no_paper_is_credited_with_a_hypothesis_of_ours():
+    claims = pd.read_csv(LAPTOP / "claims.csv", keep_default_na=False)
+    ours = claims.paper == ""
+    assert not claims.verdict[ours].str.contains("reproduced").any()
+    assert not claims.verdict[~ours].str.contains("supported").any()
+    # Loo et al. claim nothing beyond PGD, so the audits judge only their headline.
+    (headline,) = claims.claim[(claims.paper == "loo") & (claims.notebook >= "20")]
+    assert "beats the ordinary network under PGD" in headline
 
 
 @pytest.mark.parametrize("run", ["laptop", "longer"])

@@ -55,11 +55,12 @@ def test_printed_verdicts_are_read_back_as_they_were_recorded(collect, tmp_path,
     report.counter_example("", "A claim.", [false])
     report.counter_example("Lemma 3", "A step.", [false], of="proof")
     report.theorem("Lemma 4", "A loose bound.", [Inequality("1 ≤ 9", 1, 9)])
-    for supported, contradicted in ((True, False), (False, True), (False, False)):
-        report.finding(
-            "Table 1", f"{supported} {contradicted}", supported=supported, contradicted=contradicted, evidence=NAME
-        )
-    nbformat.write(new_notebook(cells=[printing(capsys.readouterr().out)]), tmp_path / "01_a.ipynb")
+    cells = [printing(capsys.readouterr().out)]
+    for paper in ("", "loo"):
+        for yes, no in ((True, False), (False, True), (False, False)):
+            report.finding("Table 1", f"{paper} {yes} {no}", supported=yes, contradicted=no, evidence=NAME, paper=paper)
+        cells.append(printing(capsys.readouterr().out, f'judge(paper="{paper}")'))
+    nbformat.write(new_notebook(cells=cells), tmp_path / "01_a.ipynb")
     found, (record,) = collect.of_notebook(tmp_path / "01_a.ipynb").claims, read_records(tmp_path)
     assert found == [collect.Claim(**row, heading="01_a") for row in record.claims]
     assert {each.verdict for each in found} == set(collect.VERDICTS)
@@ -115,12 +116,12 @@ def test_each_recorded_item_is_listed_and_each_statement_has_its_section(site, c
             "figures/li_figure_2",
             r"Li et al., Figure 2\. .*Widths \d.*paper has widths 4,096.*shrinks.*no published value",
         ),
-        ("tables/loo_three_dynamics_cifar10", r"Our addition to Loo et al\. (?!.*percent)"),  # It has fractions.
-        ("figures/wide_hidden_margin", r"Our addition to Li et al., Figure 2\. "),
+        ("tables/loo_three_dynamics_cifar10", r"Our own\. (?!.*percent)"),  # It has fractions.
+        ("figures/wide_hidden_margin", r"Our own\. "),
         ("figures/loo_specialization_cifar10_eps4of255", r"Loo et al., Figure 2 \(recon.*width 64.*no published value"),
         ("tables/loo_fixed_kernels_cifar100_eps4of255", r"Loo et al., Table 10\. .*width 64.*percent.*32.83 ± 1.00%"),
         ("figures/loo_fixed_kernels_cifar10_eps4of255", r"Our addition to Loo et al., Table 2 .*76.1%"),
-        ("tables/audit_fixed_kernels_cifar10_eps4of255", r"Our addition to Loo et al\. R.*“paper” is our measurement"),
+        ("tables/audit_fixed_kernels_cifar10_eps4of255", r"Our own\. R.*percent.*“paper” is our measurement"),
     ],
 )
 def test_a_caption_names_its_paper_once_and_gives_the_papers_scale_and_result(site, collect, name, expected):

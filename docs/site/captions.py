@@ -127,7 +127,7 @@ def _heading_fits(artifact: Artifact, item: Item) -> bool:
 def _notes(artifact: Artifact) -> list[str]:
     items, header = _items(artifact), artifact.rows[0] if artifact.rows else []
     in_percent = artifact.name.startswith("audit_") or any(each.startswith("Table") for each in artifact.items)
-    notes = ["Accuracies are in percent."] * (bool(header) and artifact.paper == "loo" and in_percent)
+    notes = ["Accuracies are in percent."] * (bool(header) and in_percent)
     notes += ["The column “paper” is our measurement under the paper's attack."] * ("paper" in header)
     if _stands_in(artifact) or not items:
         return notes + [NO_VALUE] * (artifact.paper in AUTHORS)

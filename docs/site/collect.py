@@ -14,7 +14,7 @@ from docutils.nodes import make_id
 from advbias.cli.summary import read_runs, read_settings
 from advbias.notebook.report.claims import VERDICTS
 from advbias.notebook.report.records import Record, read_records
-from papers import ITEMS, NUMBERED, whose
+from papers import ITEMS, NUMBERED
 
 PUBLISHED = ("laptop", "longer", "gpu")
 # As a Report prints it: the item and the verdict, the claim, and indented lines of evidence.
@@ -125,14 +125,14 @@ def of_notebook(path: Path) -> Notebook:
             headings += re.findall(r"^#+ (.*)", cell.source, re.MULTILINE)
         heading, outputs = headings[-1] if headings else path.stem, cell.get("outputs", [])
         cells += [(heading, cell.source)] * (cell.cell_type == "code")
-        named = tuple(each for each in NUMBERED.findall(heading) if (paper, each) in ITEMS)
-        pictures += [Artifact(data, paper, named, png, heading=heading) for png, data in _shown_pictures(outputs)]
+        # A cell that names an owner has that owner's claims and figures alone.
+        owner = next(iter(re.findall(r'\bpaper="(\w*)"', cell.source)), paper)
+        named = tuple(each for each in NUMBERED.findall(heading) if (owner, each) in ITEMS)
+        pictures += [Artifact(data, owner, named, png, heading=heading) for png, data in _shown_pictures(outputs)]
         printed = "".join(output.text for output in outputs if output.get("name") == "stdout")
         for item, verdict, claim, lines in _PRINTED_CLAIM.findall(printed):
-            # A notebook of our own may judge one item of a paper.
-            own = next((each for each, name in ITEMS if name == item and f'paper="{each}"' in cell.source), paper)
             evidence = "; ".join(line.strip() for line in lines.splitlines())
-            claims.append(Claim(whose(own, item), item, claim, verdict, evidence, heading=heading))
+            claims.append(Claim(owner, item, claim, verdict, evidence, heading=heading))
     return Notebook(path.stem, headings, cells, pictures, claims)
 
 
@@ -148,7 +148,7 @@ def _unfinished(out: Path) -> Iterator[tuple[str, str]]:
 def _recorded_claim(row: dict[str, str]) -> Claim:
     data = row.get("data", "")
     evidence = row["evidence"].removesuffix(data).strip()
-    return Claim(whose(row.get("paper", ""), row["item"]), row["item"], row["claim"], row["verdict"], evidence, data)
+    return Claim(row.get("paper", ""), row["item"], row["claim"], row["verdict"], evidence, data)
 
 
 def _shown_files(record: Record) -> dict[str, dict[str, str]]:

@@ -15,8 +15,9 @@ SAVED = "saved in the notebook"
 _LEAD = """# Claims
 
 Every verdict is computed by its notebook. A theorem is checked as an inequality, and a finding by
-[a rule](docs/verdicts.md). A finding speaks only of the scale of its run. Click a claim for its figure and its
-rule, and see [the glossary](docs/glossary.md) for its symbols.
+[a rule](docs/verdicts.md). A paper's finding can be *reproduced*, and a hypothesis of our own
+*supported*. A finding speaks only of the scale of its run. Click a claim for its figure and its rule,
+and see [the glossary](docs/glossary.md) for its symbols.
 
 The published runs come first. What is saved in the notebooks comes last: it is the `quick` profile, where MNIST stands
 in for CIFAR. [Download all of it as CSV](claims.csv)."""

@@ -144,8 +144,3 @@ def label(paper: str, *items: str) -> str:
     """Such as "Loo et al., Table 2 (reconstruction)". Both papers have a Figure 2."""
     names = (item + " (reconstruction)" * ((paper, item) in RECONSTRUCTED) for item in items)
     return ", ".join(filter(None, (AUTHORS.get(paper, paper), *names)))
-
-
-def whose(paper: str, item: str) -> str:
-    """The paper that makes a claim. The audit is of Loo et al.'s models, but its hypotheses are our own."""
-    return "" if item == "Robustness audit" else paper

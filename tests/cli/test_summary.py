@@ -114,7 +114,8 @@ def test_one_page_shows_each_figure_once_and_keeps_a_users_text_as_text(project)
     page = BeautifulSoup((project.out / "figures.html").read_bytes(), "html.parser")
     assert [(each["src"], each["alt"]) for each in page("img")] == [("figures/a%20%231.png", name)]
     assert page.figcaption.text.startswith(f"Li et al., Figure 1a. {name}")
-    assert page("summary")[-1].text == f"Figure 1: inconclusive. {name}" and "did not finish" not in page.text
+    assert page("summary")[-1].text == f"Our own, Figure 1: inconclusive. {name}"
+    assert "did not finish" not in page.text
 
 
 def test_the_page_marks_what_a_failed_run_left_of_a_notebook(project):

@@ -5,16 +5,16 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from advbias.notebook.report.claims import FINDING_VERDICTS, judge_finding
+from advbias.notebook.report.claims import judge_finding
 from advbias.notebook.report.rules import Contrast, all_positive, contrast, over_seeds, sanity_check, sign_beyond_spread
 
 PAGE = (Path(__file__).parents[2] / "docs/verdicts.md").read_text(encoding="utf-8")
-REPRODUCED, NOT_REPRODUCED, INCONCLUSIVE = FINDING_VERDICTS
+FINDING_VERDICTS = REPRODUCED, NOT_REPRODUCED, INCONCLUSIVE = "reproduced", "not reproduced", "inconclusive"
 STUDIES = 2000
 
 
 def verdict(finding):
-    return judge_finding(finding["supported"], finding["contradicted"])
+    return judge_finding(finding["supported"], finding["contradicted"], "loo")
 
 
 @pytest.mark.parametrize(

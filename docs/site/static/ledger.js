@@ -8,7 +8,7 @@ document.addEventListener("DOMContentLoaded", () => {
 
   function filter() {
     const { words, ...chosen } = Object.fromEntries(new FormData(form));
-    const wanted = words.toLowerCase().match(/not reproduced|\S+/g) ?? []; // Apart, those two find its opposite too.
+    const wanted = words.toLowerCase().match(/not \S+|\S+/g) ?? []; // Apart, those two find its opposite too.
     for (const row of rows) {
       const text = texts.get(row).join(" ");
       const fits = Object.entries(chosen).every(([name, value]) => !value || row.dataset[name] === value);

@@ -23,10 +23,12 @@ that is printed with it, and the quick profile's networks are too small to judge
 {% for row in record.artifacts | selectattr("artifact") | unique(true, "artifact") if row.artifact.endswith(".png") %}
 <figure>
 <a href="{{ row.artifact | urlencode }}"><img src="{{ row.artifact | urlencode }}" alt="{{ row.data }}"></a>
-<figcaption>{% if row.paper and row.item %}<b>{{ authors[row.paper] }}, {{ row.item }}.</b> {% endif %}{{ row.data }}
+<figcaption>{% if not row.paper %}<b>Our own.</b>{% elif row.item %}<b>{{ authors[row.paper] }}, {{ row.item }}.</b>
+{%- endif %} {{ row.data }}
 <code>{{ row.artifact }}</code></figcaption></figure>
 {% endfor %}{% for row in record.claims %}<details>
-<summary><b>{{ row.item }}: {{ row.verdict }}.</b> {{ row.claim }}</summary><p>{{ row.evidence }}</details>
+<summary>{{ authors.get(row.paper, "Our own") }}, <b>{{ row.item }}: {{ row.verdict }}.</b> {{ row.claim }}</summary>
+<p>{{ row.evidence }}</details>
 {% endfor %}{% endfor %}
 """
 

@@ -10,6 +10,7 @@ from PIL import Image
 from advbias.notebook.report.claims import TheoremFailed
 from advbias.notebook.report.inequality import Inequality
 from advbias.notebook.report.records import read_records
+from advbias.notebook.report.rules import Contrast
 from advbias.notebook.report.writer import Report
 
 TRUE, FALSE = Inequality("one and two", 1, 2), Inequality("two and one", 2, 1)
@@ -76,6 +77,20 @@ def test_a_finding_never_stops_and_replaces_its_earlier_row(report, tmp_path):
     for (yes, no), verdict in expected.items():
         report.finding("Figure 1", "A claim.", supported=np.bool_(yes), contradicted=np.bool_(no), evidence="0.5")
         assert verdicts(tmp_path) == [verdict]
+
+
+@pytest.mark.parametrize(
+    ("of_report", "of_call", "owner", "word"),
+    [("", None, "", "supported"), ("loo", "", "", "supported"), ("", "li", "li", "reproduced")],
+)
+def test_only_a_papers_claim_is_reproduced(tmp_path, of_report, of_call, owner, word):
+    with matplotlib.rc_context():
+        report = Report("01_a", tmp_path, paper=of_report)
+    report.finding("Item", "One.", supported=True, contradicted=False, evidence="", seeds=3, paper=of_call)
+    report.comparison("Item", "Two.", {"lead": Contrast(-9, 1, seeds=3)}, data="", paper=of_call)
+    report.theorem("Item", "Three.", [TRUE], paper=of_call)
+    (record,) = read_records(tmp_path)
+    assert verdicts(tmp_path) == [word, f"not {word}", "holds"] and {row["paper"] for row in record.claims} == {owner}
 
 
 def test_every_finding_records_its_scale_which_is_printed_when_it_changes(report, tmp_path, capsys):

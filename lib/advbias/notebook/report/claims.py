@@ -5,12 +5,13 @@ from typing import Literal
 
 from advbias.notebook.report.inequality import Inequality, pooled
 
+Paper = Literal["li", "loo", ""]  # Who makes a claim, or has a figure. Empty if it is our own.
 Proof = Literal["printed", "corrected", "none"]
 _VERDICT_OF_PROOF = {"printed": "holds", "corrected": "holds with correction", "none": "unproved, consistent with runs"}
 Target = Literal["statement", "proof"]
 _VERDICT_OF_TARGET = {"statement": "refuted as printed", "proof": "a step of the proof fails"}
 _OUTSIDE, _LOOSE = "hypotheses not met", "checks too loose to tell"
-FINDING_VERDICTS = (_REPRODUCED, _NOT_REPRODUCED, _INCONCLUSIVE) = ("reproduced", "not reproduced", "inconclusive")
+FINDING_VERDICTS = ("reproduced", "not reproduced", "supported", "not supported", "inconclusive")
 VERDICTS = (*_VERDICT_OF_PROOF.values(), *_VERDICT_OF_TARGET.values(), _OUTSIDE, _LOOSE, *FINDING_VERDICTS)
 
 
@@ -42,8 +43,12 @@ def judge_counter_example(item: str, checks: Iterable[Inequality], of: Target = 
     return _VERDICT_OF_TARGET[of], [repr(check) for check in checks]
 
 
-def judge_finding(supported: bool, contradicted: bool) -> str:
-    """A finding never stops a notebook, so evidence both ways is inconclusive, as is none."""
+def judge_finding(supported: bool, contradicted: bool, paper: Paper) -> str:
+    """A finding never stops a notebook, so evidence both ways is inconclusive, as is none.
+
+    Only what a paper reports can be reproduced. A hypothesis of our own is supported.
+    """
     if bool(supported) == bool(contradicted):
-        return _INCONCLUSIVE
-    return _REPRODUCED if supported else _NOT_REPRODUCED
+        return "inconclusive"
+    word = "reproduced" if paper else "supported"
+    return word if supported else f"not {word}"

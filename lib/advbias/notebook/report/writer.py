@@ -6,7 +6,7 @@ import textwrap
 import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -15,6 +15,7 @@ from pylatexenc.latexencode import unicode_to_latex
 
 from advbias.notebook.files import atomic
 from advbias.notebook.report import claims, rules
+from advbias.notebook.report.claims import Paper
 from advbias.notebook.report.inequality import Inequality
 from advbias.notebook.report.palette import with_palette
 from advbias.notebook.report.records import Record
@@ -22,7 +23,6 @@ from advbias.notebook.report.showing import laid_out, show_with_caption, use_sty
 from advbias.notebook.watching import Watcher, watcher
 from advbias.notebook.work.cases import Stored
 
-Paper = Literal["li", "loo", ""]
 Items = str | Sequence[str]  # An artifact that shows several items is listed once for each.
 
 
@@ -31,6 +31,9 @@ class Report:
 
     `data` always says what made the numbers: the data, the model's size and the seeds. Runs with another `setting`,
     such as another data set, keep their own files and rows. A second call with the same name replaces the first.
+
+    `paper` says whose the claims and figures are: "li", "loo", or "" for our own. A call's `paper` overrides it, so
+    a notebook with hypotheses of its own leaves it empty, and names a paper at each claim that the paper makes.
 
     Made again in a running kernel, it keeps its rows, unless a parameter has changed or the notebook was run again
     from its first cell.
@@ -70,14 +73,22 @@ class Report:
         self._list([csv, tex], None, item, data)
         return table
 
-    def theorem(self, item: str, claim: str, checks: Iterable[Inequality], *, proof: claims.Proof = "printed") -> None:
+    def theorem(
+        self,
+        item: str,
+        claim: str,
+        checks: Iterable[Inequality],
+        *,
+        proof: claims.Proof = "printed",
+        paper: Paper | None = None,
+    ) -> None:
         """Record a statement whose checks all hold, or stop. Pass checks only from runs inside its hypotheses.
 
         `proof` says which form has a valid proof: the printed one, a corrected one, or none. One check at least must
         be sharp, or the verdict is that they are too loose to tell.
         """
         self._withdraw(item, claim)
-        self._conclude(item, claim, *claims.judge_theorem(item, checks, proof))
+        self._conclude(item, claim, *claims.judge_theorem(item, checks, proof), paper=paper)
 
     def counter_example(
         self, item: str, claim: str, checks: Iterable[Inequality], *, of: claims.Target = "statement"
@@ -112,15 +123,26 @@ class Report:
                 item, claim, paper=paper, **rules.over_seeds(seeds, supported, contradicted, evidence, data)
             )
         self._withdraw(item, claim)
-        self._conclude(item, claim, claims.judge_finding(supported, contradicted), [evidence], data, paper)
+        verdict = claims.judge_finding(supported, contradicted, self._owner(paper))
+        self._conclude(item, claim, verdict, [evidence], data, paper)
 
     def comparison(
-        self, item: str, claim: str, leads: Mapping[str, rules.Contrast], *, data: str, note: str = ""
+        self,
+        item: str,
+        claim: str,
+        leads: Mapping[str, rules.Contrast],
+        *,
+        data: str,
+        note: str = "",
+        paper: Paper | None = None,
     ) -> None:
         """Record the finding that each of these contrasts is positive, by the rule on intervals. `note` is evidence."""
-        self.finding(item, claim, **rules.all_positive(leads, data, note))
+        self.finding(item, claim, paper=paper, **rules.all_positive(leads, data, note))
 
     sanity_check = staticmethod(rules.sanity_check)
+
+    def _owner(self, paper: Paper | None) -> Paper:
+        return self._paper if paper is None else paper
 
     def _resume(self) -> Record:
         """This run's record for the present parameters. Rows from other values would pass for theirs."""
@@ -142,7 +164,7 @@ class Report:
         self._refresh()
         names = [path.relative_to(self._out).as_posix() for path in paths]
         items = [item] if isinstance(item, str) else item or [""]
-        about = {"paper": self._paper if paper is None else paper, "data": data}
+        about = {"paper": self._owner(paper), "data": data}
         kept = [row for row in self._record.artifacts if row["artifact"] not in names]
         self._record.artifacts = kept + [{"artifact": name, "item": each, **about} for name in names for each in items]
         self._record.write(self._out)
@@ -156,7 +178,7 @@ class Report:
     def _conclude(
         self, item: str, claim: str, verdict: str, evidence: list[str], data: str = "", paper: Paper | None = None
     ) -> None:
-        paper = self._paper if paper is None else paper
+        paper = self._owner(paper)
         row = {"paper": paper, "item": item, "claim": claim, "verdict": verdict, "evidence": "; ".join(evidence)}
         if data:
             row |= {"evidence": f"{row['evidence']} {data}", "data": data}
