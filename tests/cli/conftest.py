@@ -3,6 +3,7 @@
 import csv
 import json
 import shlex
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -44,6 +45,11 @@ class Project:
 
     def advbias(self, line):
         return CliRunner().invoke(cli.app, shlex.split(line), catch_exceptions=False)
+
+    def commit(self):
+        git = ["git", "-C", self.root, "-c", "user.name=A", "-c", "user.email=a@example.org"]
+        for arguments in ("init -q", "add notebooks", "commit -qm Work --no-gpg-sign --allow-empty"):
+            subprocess.run([*git, *arguments.split()], check=True)
 
     def rows(self, name):
         with (self.out / name).open(encoding="utf-8") as file:

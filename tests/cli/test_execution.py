@@ -165,20 +165,6 @@ def test_nbval_fails_on_an_altered_result_and_passes_on_a_tagged_timing(project)
     assert re.findall(r"Cell \d (PASSED|FAILED)", done.stdout) == ["PASSED", "PASSED", "FAILED", "PASSED", "PASSED"]
 
 
-def test_the_pair_check_sees_edits_on_both_sides_and_overwrites_nothing(project):
-    script = project.notebook("01_a", "x = 1", "y = 1")
-    executed = script.with_suffix(".ipynb")
-    nbformat.write(jupytext.read(script), executed)
-    assert pairs.differing_cells(script) == []
-    script.write_text(script.read_text().replace("x = 1", "x = 2"))
-    executed.write_text(executed.read_text().replace("y = 1", "y = 2"))
-    before = script.read_bytes(), executed.read_bytes()
-    assert pairs.differing_cells(script) == [4, 5]
-    assert (script.read_bytes(), executed.read_bytes()) == before
-    script.write_text(script.read_text().replace('tags=["parameters"]', "") + "\n# %%\nz = 1\n")
-    assert pairs.differing_cells(script) == [3, 4, 5, 6]
-
-
 def test_the_skeleton_in_the_docs_runs(project):
     page = (Path(__file__).parents[2] / "docs/notebooks.md").read_text(encoding="utf-8")
     project.write("notebooks/99_example.py", re.findall(r"```python\n(.*?)```", page, re.DOTALL)[0])

@@ -60,8 +60,10 @@ def select(notebooks: list[Notebook], wanted: list[str]) -> list[Notebook]:
     for text in wanted:
         given = Path(text)
         matches = [each for each in notebooks if given.stem in (each.name, each.name[:2])]
-        if given.suffix and given.with_suffix(".py").is_file():
-            matches = [read_notebook(given.with_suffix(".py"))]
+        if given.suffix and (files := [each for each in (given.with_suffix(".py"), given) if each.is_file()]):
+            matches = [read_notebook(files[0])]
+        elif given.name != text:  # A path that leads nowhere must not run a namesake.
+            matches = []
         if not matches:
             raise ParameterError(f"there is no notebook {text}; there are: {', '.join(n.name for n in notebooks)}")
         chosen.update({each.name: each for each in matches})

@@ -8,6 +8,7 @@ import click
 
 from advbias.cli import catalogue, scaffold, schedule, summary
 from advbias.cli.dry_run import preview
+from advbias.cli.pairs import refuse_edits
 from advbias.cli.plan import Job, plan
 from advbias.notebook.parameters import convert, needs_gpu_here, refuse_cpu
 from advbias.notebook.report.records import read_records
@@ -91,6 +92,8 @@ def _planned(names: tuple[str, ...], profile: str, given: dict[str, str]) -> tup
         del overrides[section]
     given = {"out": overrides.get("all", {}).get("out", f"outputs/{profile_name}"), **given}
     jobs = plan(notebooks, catalogue.select(notebooks, list(names)), overrides, given)
+    for job in jobs:
+        refuse_edits(job.notebook.path, even_stale=f"{job.notebook.name}.ipynb" in {Path(each).name for each in names})
     return profile_name, jobs, convert({"out": given["out"]}, {"out": "Folder"})["out"]
 
 

@@ -1,32 +1,76 @@
 """A notebook's two files: comparing them, and rebuilding the executed `.ipynb` from the `.py`."""
 
+import hashlib
+import json
 import re
-import sys
 from base64 import b64decode, b64encode
-from itertools import zip_longest
+from difflib import SequenceMatcher
 from pathlib import Path
 
+import click
 import jupytext
 import nbformat
 from nbclient import NotebookClient
+from nbformat import NotebookNode
 
 from advbias.cli.runner import PATIENCE, ThisInterpreter
 from advbias.notebook.files import atomic
 from advbias.notebook.report.palette import with_palette
+from advbias.notebook.work.machine import git
+
+_MARK = "advbias_cells"  # In an .ipynb's metadata, the digest of the cells with which we built it.
+
+
+def _cells(notebook: NotebookNode) -> list[str]:
+    """The kind, text and tags of each cell. JupyterLab adds empty ones unasked, so those are left out."""
+    filled = (cell for cell in notebook.cells if cell.source.strip())
+    return [json.dumps([cell.cell_type, cell.source.strip(), cell.metadata.get("tags", [])]) for cell in filled]
+
+
+def _digest(notebook: NotebookNode) -> str:
+    return hashlib.sha256("".join(_cells(notebook)).encode()).hexdigest()[:16]
+
+
+def built_from(script: Path) -> NotebookNode:
+    """The script as a notebook, marked so that a later edit to its cells shows."""
+    notebook = jupytext.read(script)
+    notebook.metadata[_MARK] = _digest(notebook)
+    return notebook
 
 
 def differing_cells(script: Path) -> list[int]:
-    """The cells, counted from 1, whose kind, text or tags differ between the pair. Timestamps play no part."""
-    script_cells, executed_cells = (
-        [(cell.cell_type, cell.source.strip(), cell.metadata.get("tags", [])) for cell in jupytext.read(path).cells]
-        for path in (script, script.with_suffix(".ipynb"))
-    )
-    return [k for k, (one, other) in enumerate(zip_longest(script_cells, executed_cells), 1) if one != other]
+    """The cells of the `.ipynb`, counted from 1, at which the pair differs. Timestamps play no part."""
+    ours, theirs = (_cells(jupytext.read(path)) for path in (script.with_suffix(".ipynb"), script))
+    changes = SequenceMatcher(None, ours, theirs, autojunk=False).get_opcodes()
+    return [k + 1 for kind, start, end, *_ in changes if kind != "equal" for k in range(start, max(end, start + 1))]
+
+
+def _is_as_committed(notebook: NotebookNode, path: Path, commit: str) -> bool:
+    text = commit and git(path.parent, "show", f"{commit}:./{path.name}")
+    return bool(text) and _cells(jupytext.reads(text, path.suffix[1:])) == _cells(notebook)
+
+
+def refuse_edits(script: Path, *, even_stale: bool = False) -> None:
+    """Raise if the `.ipynb` may hold edits that the `.py` lacks.
+
+    One that is merely stale has the cells that we built it with, or those of the `.py` when it was last committed.
+    """
+    path = script.with_suffix(".ipynb")
+    if not path.exists() or not (cells := differing_cells(script)):
+        return
+    notebook, commit = jupytext.read(path), git(path.parent, "log", "-1", "--format=%H", "--", path.name)
+    is_stale = notebook.metadata.get(_MARK) == _digest(notebook) or _is_as_committed(notebook, script, commit)
+    if even_stale or not is_stale:
+        raise ValueError(
+            f"{path} differs from {script.name} in cell {', '.join(map(str, cells))}. Choose the one to keep:\n"
+            f'  the .ipynb:  jupytext --to py:percent "{path}"\n'
+            f'  the .py:     jupytext --to ipynb --update "{script}"'
+        )
 
 
 def rebuild(script: Path) -> None:
     """Execute the script into its `.ipynb`, with no timings or random cell names, so that diffs show only substance."""
-    notebook = jupytext.read(script)
+    notebook = built_from(script)
     for number, cell in enumerate(notebook.cells):
         cell.id = f"cell-{number}"
     NotebookClient(notebook, kernel_manager_class=ThisInterpreter, record_timing=False, **PATIENCE).execute()
@@ -39,9 +83,9 @@ def rebuild(script: Path) -> None:
         nbformat.write(notebook, scratch)
 
 
-def _joined(outputs: list[nbformat.NotebookNode]) -> list[nbformat.NotebookNode]:
+def _joined(outputs: list[NotebookNode]) -> list[NotebookNode]:
     """Text arrives in pieces, by chance. Join it, but never across a figure, whose caption must stay below it."""
-    joined: list[nbformat.NotebookNode] = []
+    joined: list[NotebookNode] = []
     for output in (each for each in outputs if each.get("name") != "stderr"):
         if joined and output.get("name") == joined[-1].get("name") == "stdout":
             joined[-1].text += output.text
@@ -52,7 +96,23 @@ def _joined(outputs: list[nbformat.NotebookNode]) -> list[nbformat.NotebookNode]
     return joined + [nbformat.v4.new_output("stream", name="stderr", text=errors)] * bool(errors.strip())
 
 
+@click.command()
+@click.argument("scripts", nargs=-1, type=click.Path(exists=True, dir_okay=False, path_type=Path))
+@click.option("--force", is_flag=True, help="Overwrite edits that were made only in the .ipynb.")
+def main(scripts: tuple[Path, ...], force: bool) -> None:
+    """Rebuild the executed .ipynb of each .py."""
+    for script in scripts:
+        if script.suffix != ".py":
+            raise click.UsageError(f"give the .py file, not {script}")
+        path = script.with_suffix(".ipynb")
+        try:
+            if not force and path.exists() and not _is_as_committed(jupytext.read(path), path, "HEAD"):
+                refuse_edits(script)
+        except ValueError as error:
+            raise click.ClickException(str(error)) from None
+        click.echo(script)
+        rebuild(script)
+
+
 if __name__ == "__main__":
-    for name in sys.argv[1:]:
-        print(name)
-        rebuild(Path(name))
+    main()

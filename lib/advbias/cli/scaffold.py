@@ -5,12 +5,12 @@ from collections.abc import Iterator
 from importlib import metadata
 from pathlib import Path
 
-import jupytext
 import nbformat
 from jupytext.config import find_jupytext_configuration_file
 from packaging.version import Version
 
 from advbias.cli.catalogue import _shipped
+from advbias.cli.pairs import built_from
 from advbias.notebook.files import atomic, read_versioned, write_json
 
 FORMAT = 1
@@ -59,7 +59,7 @@ def _needed(folder: Path) -> str | None:
 def _copies() -> Iterator[dict[str, bytes]]:
     """The files that go together. Beside a user's `.ipynb`, a new `.py` would replace its cells when it is opened."""
     for script in sorted(_shipped("notebooks").glob("[0-9][0-9]_*.py")):
-        notebook = nbformat.writes(jupytext.read(script)).encode()
+        notebook = nbformat.writes(built_from(script)).encode()
         # Jupytext expects the .py to be the newer of the two.
         yield {f"notebooks/{script.stem}.ipynb": notebook, f"notebooks/{script.name}": script.read_bytes()}
     for profile in sorted(_shipped("params").glob("*.yaml")):

@@ -62,15 +62,19 @@ def versions() -> dict[str, str]:
 
 def commit(folder: Path) -> str | None:
     """The commit of the checkout that tracks `folder`, marked if anything but its outputs has changed since."""
-    git = ("git", "--no-optional-locks", "-C", str(folder))
-    if not _output_of(*git, "ls-files"):
+    if not git(folder, "ls-files"):
         return None
-    changes = _output_of(*git, "status", "--porcelain", "--untracked-files=no", "--", ":/", ":/!outputs")
-    return _output_of(*git, "rev-parse", "HEAD") + ("-modified" if changes else "")
+    changes = git(folder, "status", "--porcelain", "--untracked-files=no", "--", ":/", ":/!outputs")
+    return git(folder, "rev-parse", "HEAD") + ("-modified" if changes else "")
+
+
+def git(folder: Path, *arguments: str) -> str:
+    """What Git prints there, or nothing if it fails or is not installed."""
+    return _output_of("git", "--no-optional-locks", "-C", str(folder), *arguments)
 
 
 def _output_of(*command: str) -> str:
     if shutil.which(command[0]) is None:
         return ""
-    done = subprocess.run(command, capture_output=True, text=True, check=False)
+    done = subprocess.run(command, capture_output=True, encoding="utf-8", errors="replace", check=False)
     return done.stdout.strip() if done.returncode == 0 else ""
