@@ -37,9 +37,10 @@ def test_a_full_disk_is_reported_with_the_files_name(tmp_path):
         raise OSError(errno.ENOSPC, "No space left on device")
 
 
-def test_without_flock_a_lock_still_excludes_and_is_not_awaited_for_ever(tmp_path, monkeypatch):
+@pytest.mark.parametrize("code", [errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP])
+def test_without_flock_a_lock_still_excludes_and_is_not_awaited_for_ever(tmp_path, monkeypatch, code):
     def flock(*_):
-        raise OSError(errno.ENOSYS, "Function not implemented")
+        raise OSError(code, "No locks")
 
     monkeypatch.setattr(pytest.importorskip("fcntl"), "flock", flock)
     monkeypatch.setattr(files, "_MARKER_SECONDS", 0)

@@ -11,6 +11,7 @@ from typing import Any
 
 WRITER = "ADVBIAS_WRITER"  # Marks a kernel's scratch files, so that `advbias run` can remove what a kill leaves.
 _MARKER_SECONDS = 300
+_NO_LOCKS = (errno.ENOSYS, errno.ENOLCK, errno.ENOTSUP, errno.EOPNOTSUPP)  # As Lustre, NFS and SMB say it.
 
 
 @contextmanager
@@ -45,7 +46,7 @@ def locked(path: Path) -> Iterator[None]:
         try:
             held.enter_context(FileLock(path, fallback_to_soft=False))
         except OSError as error:
-            if error.errno != errno.ENOSYS:
+            if error.errno not in _NO_LOCKS:
                 raise
             marker = path.with_name(f"{path.name}.held")
             try:
