@@ -3,6 +3,7 @@
 import gzip
 import hashlib
 import io
+import pickle
 import struct
 import tarfile
 import threading
@@ -20,8 +21,25 @@ CIFAR_FILES = {
 }
 
 
+def python2_batch(rows, **lists):
+    """A dict of a uint8 matrix and lists of small numbers, opcode by opcode as Python 2 pickled it."""
+
+    def text(content):
+        return pickle.BINSTRING + struct.pack("<I", len(content)) + content
+
+    def numbers(*values):
+        return b"".join(pickle.BININT + struct.pack("<i", value) for value in values)
+
+    dtype = b"cnumpy\ndtype\n" + text(b"u1") + numbers(0, 1) + b"\x87R"
+    dtype += b"(" + numbers(3) + text(b"|") + b"NNN" + numbers(-1, -1, 0) + b"tb"
+    array = b"cnumpy.core.multiarray\n_reconstruct\ncnumpy\nndarray\n" + numbers(0) + b"\x85" + text(b"b") + b"\x87R"
+    array += b"(" + numbers(1, *rows.shape) + b"\x86" + dtype + pickle.NEWFALSE + text(rows.tobytes()) + b"tb"
+    others = b"".join(text(key.encode()) + b"](" + numbers(*values) + b"e" for key, values in lists.items())
+    return b"\x80\x02}(" + text(b"data") + array + others + text(b"batch_label") + text(b"a batch") + b"u."
+
+
 class Sample:
-    """20 training and 10 test images, and the files that hold them, packed and unpacked."""
+    """20 training and 10 test images, and the files that hold them: packed, unpacked and, for CIFAR, pickled."""
 
     def __init__(self, name):
         rng = np.random.default_rng(0)
@@ -36,6 +54,8 @@ class Sample:
             parts = [*np.split(np.arange(20), len(train)), range(20, 30)]
             self.unpacked = {f"{folder}/{f}": self._records(p) for f, p in zip([*train, test], parts, strict=True)}
             self.packed = {f"cifar-{name[5:]}-binary.tar.gz": self._archive(folder)}
+            folder = {"cifar10": "cifar-10-batches-py", "cifar100": "cifar-100-python"}[name]
+            self.pickled = {f"{folder}/{f[:-4]}": self._batch(p) for f, p in zip([*train, test], parts, strict=True)}
 
     def _idx(self, prefix, part):
         n = len(self.y[part])
@@ -48,6 +68,11 @@ class Sample:
         coarse = [19] if self.name == "cifar100" else []
         planes = [b"".join(self.x[k, :, :, colour].tobytes() for colour in range(3)) for k in part]
         return b"".join(bytes([*coarse, self.y[k]]) + pixels for k, pixels in zip(part, planes, strict=True))
+
+    def _batch(self, part):
+        rows, y = self.x[list(part)].transpose(0, 3, 1, 2).reshape(-1, 3072), [self.y[k] for k in part]
+        labels = {"labels": y} if self.name == "cifar10" else {"coarse_labels": [19] * len(y), "fine_labels": y}
+        return python2_batch(rows, **labels)
 
     def _archive(self, folder):
         buffer = io.BytesIO()
@@ -93,7 +118,10 @@ class Handler(BaseHTTPRequestHandler):
 
 @pytest.fixture(autouse=True)
 def server(samples, tmp_path, monkeypatch):
-    """Every test here has it, so that none can reach an official host or the user's cache."""
+    """Every test here has it, so that none can reach an official host or the user's cache.
+
+    The samples' checksums take the place of the official ones.
+    """
     with HTTPServer(("127.0.0.1", 0), Handler) as local:
         local.files = {file: content for each in samples.values() for file, content in each.packed.items()}
         local.requests, local.hang_ups, local.cache = [], 0, tmp_path / "cache"
@@ -101,6 +129,8 @@ def server(samples, tmp_path, monkeypatch):
             checksums = {file: hashlib.sha256(local.files[file]).hexdigest() for file in source.sha256}
             stand_in = downloads.Source(f"http://127.0.0.1:{local.server_port}/", checksums)
             monkeypatch.setitem(downloads.SOURCES, name, stand_in)
+            for file, content in (samples[name].unpacked | getattr(samples[name], "pickled", {})).items():
+                monkeypatch.setitem(downloads.UNPACKED, file.split("/")[-1], f"md5:{hashlib.md5(content).hexdigest()}")
         monkeypatch.setattr("pooch.os_cache", lambda project: local.cache)
         monkeypatch.setattr("pooch.core.time", SimpleNamespace(sleep=lambda seconds: None))  # Between retries.
         monkeypatch.setenv("no_proxy", "127.0.0.1")

@@ -1,5 +1,6 @@
-"""The official files, and fetching them."""
+"""The official files: knowing them, and fetching them."""
 
+import hashlib
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -34,9 +35,39 @@ SOURCES = {
     ),
 }
 
+# Of the unpacked files, under the hash that was published for each.
+UNPACKED = {
+    "train-images-idx3-ubyte": "md5:6bbc9ace898e44ae57da46a324031adb",
+    "train-labels-idx1-ubyte": "md5:a25bea736e30d166cdddb491f175f624",
+    "t10k-images-idx3-ubyte": "md5:2646ac647ad5339dbf082846283269ea",
+    "t10k-labels-idx1-ubyte": "md5:27ae3e4e09519cfbb04c329615203637",
+    "data_batch_1.bin": "md5:5dd7e06a14cb22eb9f671a540d1b7c25",
+    "data_batch_2.bin": "md5:5ea93a67294ea407fff1d09f752e9692",
+    "data_batch_3.bin": "md5:942cd6a4bcdd0dd3c604fbe906cb4421",
+    "data_batch_4.bin": "md5:ae636b3ba5c66a11e91e8cb52e771fcb",
+    "data_batch_5.bin": "md5:53f37980c15c3d472c316c40844f3f0d",
+    "test_batch.bin": "md5:803d5f7f4d78ea53de84dbe85f74fb6d",
+    "data_batch_1": "md5:c99cafc152244af753f735de768cd75f",
+    "data_batch_2": "md5:d4bba439e000b95fd0a9bffe97cbabec",
+    "data_batch_3": "md5:54ebc095f3ab1f0389bbae665268c751",
+    "data_batch_4": "md5:634d18415352ddfa80567beed471001a",
+    "data_batch_5": "md5:482c414d41f54cd18b22e5b47cb7c3cb",
+    "test_batch": "md5:40351d587109b95175f43aff81a1287e",
+    "train.bin": "sha1:e207cd2e05b73b1393c74c7f5e7bea451d63e08e",
+    "test.bin": "sha1:8fb6623e830365ff53cf14adec797474f5478006",
+    "train": "md5:16019d7e3df5f24257cddd939b257f8d",
+    "test": "md5:f0ef6b0ae62326f3e7ffdfab6717acfc",
+}
+
 
 class DataError(ValueError):
     """A data file is missing, damaged or not the one that was asked for."""
+
+
+def is_official(name: str, content: bytes) -> bool:
+    """Whether this is the content of the official unpacked file of that name."""
+    algorithm, checksum = UNPACKED[name].split(":")
+    return hashlib.new(algorithm, content, usedforsecurity=False).hexdigest() == checksum
 
 
 def cache_folder() -> Path:

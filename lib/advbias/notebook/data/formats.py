@@ -1,35 +1,48 @@
-"""MNIST's IDX files and CIFAR's binary records, as uint8 images (n, height, width, channels) and labels (n,)."""
+"""MNIST's and CIFAR's files, as uint8 images (n, height, width, channels) and labels (n,)."""
 
 import gzip
+import hashlib
+import io
 import math
+import pickle
 import tarfile
 import zlib
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-from advbias.notebook.data.downloads import SOURCES, DataError
+from advbias.notebook.data.downloads import SOURCES, DataError, is_official
 
 Split = tuple[np.ndarray, np.ndarray]
 _DAMAGE = (EOFError, gzip.BadGzipFile, zlib.error, tarfile.TarError)
-# The folder, the training files, the test file, and the bytes before an image. The last of those is its label.
+# The folders of the binary and the Python version, and the files, the last of which is the test split.
 _CIFAR = {
-    "cifar10": ("cifar-10-batches-bin", [f"data_batch_{k}.bin" for k in range(1, 6)], "test_batch.bin", 1),
-    "cifar100": ("cifar-100-binary", ["train.bin"], "test.bin", 2),
+    "cifar10": (
+        ("cifar-10-batches-bin", "cifar-10-batches-py"),
+        [*(f"data_batch_{k}" for k in range(1, 6)), "test_batch"],
+    ),
+    "cifar100": (("cifar-100-binary", "cifar-100-python"), ["train", "test"]),
 }
 
 
-def read_mnist(folder: Path) -> tuple[Split, Split]:
-    """The training and test split, from the four files, gzipped or not, in `folder` or its `mnist` subfolder."""
+def read_mnist(folder: Path) -> tuple[Split, Split, list[str]]:
+    """The training and test split, and the names of the files that are not the official ones."""
     places = [folder / "mnist", folder / "MNIST" / "raw", folder]  # The second is torchvision's.
-    splits = []
+    splits, unverified = [], []
     for prefix in ("train", "t10k"):
-        images = _read_idx(_first_file(places, f"{prefix}-images-idx3-ubyte"), (28, 28))
-        labels = _read_idx(_first_file(places, f"{prefix}-labels-idx1-ubyte"), ())
+        arrays = []
+        for name, item_shape in ((f"{prefix}-images-idx3-ubyte", (28, 28)), (f"{prefix}-labels-idx1-ubyte", ())):
+            path = _first_file(places, name)
+            content = _unzipped(path)
+            arrays.append(_idx(path, content, item_shape))
+            if not is_official(name, content):
+                unverified.append(path.name)
+        images, labels = arrays
         if len(images) != len(labels):
             raise DataError(f"the {prefix} files in {folder} hold {len(images)} images but {len(labels)} labels")
         splits.append((images[..., None], labels))
-    return splits[0], splits[1]
+    return splits[0], splits[1], unverified
 
 
 def _first_file(places: list[Path], name: str) -> Path:
@@ -40,11 +53,14 @@ def _first_file(places: list[Path], name: str) -> Path:
     raise DataError(f"MNIST's {name}.gz is in neither {places[-1]} nor its subfolder mnist")
 
 
-def _read_idx(path: Path, item_shape: tuple[int, ...]) -> np.ndarray:
+def _unzipped(path: Path) -> bytes:
     try:
-        content = gzip.decompress(path.read_bytes()) if path.suffix == ".gz" else path.read_bytes()
+        return gzip.decompress(path.read_bytes()) if path.suffix == ".gz" else path.read_bytes()
     except _DAMAGE as error:
         raise DataError(f"{path} is truncated or damaged: {error}") from error
+
+
+def _idx(path: Path, content: bytes, item_shape: tuple[int, ...]) -> np.ndarray:
     rank = len(item_shape) + 1
     start = 4 + 4 * rank
     if len(content) < start:
@@ -59,25 +75,39 @@ def _read_idx(path: Path, item_shape: tuple[int, ...]) -> np.ndarray:
     return np.frombuffer(content, np.uint8, offset=start).reshape(shape)
 
 
-def read_cifar(folder: Path, name: str) -> tuple[Split, Split]:
-    """The training and test split, from the unpacked files or the archive. Training batches may be absent."""
-    (subfolder, train_files, test_file, label_bytes), (archive,) = _CIFAR[name], SOURCES[name].sha256
-    files = _cifar_files([folder / subfolder, folder], [*train_files, test_file], folder / archive)
-    train = [_records(*files[each], label_bytes) for each in train_files if each in files]
-    if not train or test_file not in files:
+def read_cifar(folder: Path, name: str) -> tuple[Split, Split, list[str]]:
+    """Like `read_mnist`, from the binary or else the Python version. Training batches may be absent."""
+    ((binary, python), stems), ((archive, checksum),) = _CIFAR[name], SOURCES[name].sha256.items()
+    names = [f"{stem}.bin" for stem in stems]
+    files = _loose([folder / binary, folder], names) or _packed(folder / archive, names)
+    if not files and (files := _loose([folder / python, folder], stems)):
+        names = stems
+    found = [path.name for path in files]
+    if names[-1] not in found or len(found) < 2:
         raise DataError(
-            f"{folder} lacks {test_file if train else train_files[0]}: it should hold {archive} "
-            f"or its folder {subfolder} (the binary version; the Python version is a pickle, and is not read)"
+            f"{folder} lacks {names[0] if found in ([], names[-1:]) else names[-1]}: it should hold {archive}, "
+            f"or the folder {binary} or {python}"
         )
+    *train, test = (
+        _records(path, content, 2 if name == "cifar100" else 1) if path.suffix else _unpickled(path, content)
+        for path, content in files.items()
+    )
     images, labels = (np.concatenate(parts) for parts in zip(*train, strict=True))
-    return (images, labels), _records(*files[test_file], label_bytes)
+    source = next(iter(files)).parent
+    if source.is_file() and hashlib.sha256(source.read_bytes()).hexdigest() == checksum:
+        return (images, labels), test, []
+    return (images, labels), test, [path.name for path, content in files.items() if not is_official(path.name, content)]
 
 
-def _cifar_files(places: list[Path], names: list[str], path: Path) -> dict[str, tuple[Path, bytes]]:
-    """From the first place that has any, or else from the archive at `path`."""
+def _loose(places: list[Path], names: list[str]) -> dict[Path, bytes]:
+    """From the first place that has any of these files."""
     for place in places:
         if found := [place / name for name in names if (place / name).is_file()]:
-            return {each.name: (each, each.read_bytes()) for each in found}
+            return {path: path.read_bytes() for path in found}
+    return {}
+
+
+def _packed(path: Path, names: list[str]) -> dict[Path, bytes]:
     if not path.is_file():
         return {}
     try:
@@ -86,7 +116,7 @@ def _cifar_files(places: list[Path], names: list[str], path: Path) -> dict[str, 
             stream.read()  # Gzip verifies its checksum only at the end.
     except _DAMAGE as error:
         raise DataError(f"{path} is truncated or damaged: {error}") from error
-    return {name: (path / name, content) for name, content in contents.items()}
+    return {path / name: contents[name] for name in names if name in contents}
 
 
 def _records(path: Path, content: bytes, label_bytes: int) -> Split:
@@ -96,3 +126,34 @@ def _records(path: Path, content: bytes, label_bytes: int) -> Split:
     records = np.frombuffer(content, np.uint8).reshape(-1, size)
     images = records[:, label_bytes:].reshape(-1, 3, 32, 32).transpose(0, 2, 3, 1)
     return images, records[:, label_bytes - 1]
+
+
+class _Inert:
+    """Stands in for an array or its type, and only keeps what the pickle says. So not even NumPy acts on that."""
+
+    def __init__(self, *arguments: Any) -> None:
+        self.arguments = arguments
+
+    def __setstate__(self, state: Any) -> None:
+        self.state = state
+
+
+class _ArraysOnly(pickle.Unpickler):
+    def find_class(self, module: str, name: str) -> type[_Inert]:
+        named = f"{module}.{name}".replace("._core.", ".core.")
+        if named not in ("numpy.core.multiarray._reconstruct", "numpy.ndarray", "numpy.dtype"):
+            raise pickle.UnpicklingError(f"it names {named}, and only NumPy arrays are admitted")
+        return _Inert
+
+
+def _unpickled(path: Path, content: bytes) -> Split:
+    try:
+        batch = _ArraysOnly(io.BytesIO(content), encoding="bytes").load()
+        _, shape, dtype, by_column, pixels = batch[b"data"].state
+        labels = np.frombuffer(bytes(list(batch.get(b"fine_labels") or batch[b"labels"])), np.uint8)
+        if dtype.arguments[0] not in (b"u1", "u1") or shape != (len(labels), 3 * 32 * 32) or not len(labels):
+            raise ValueError("it does not hold 3,072 bytes for each label")
+        rows = np.frombuffer(pixels, np.uint8).reshape(shape, order="F" if by_column else "C")
+    except Exception as error:  # A damaged pickle can raise nearly anything.
+        raise DataError(f"{path} is truncated, damaged or not a batch of CIFAR: {error}") from error
+    return rows.reshape(-1, 3, 32, 32).transpose(0, 2, 3, 1), labels
