@@ -7,7 +7,7 @@ SPACE := $(subst ,, )
 NOTEBOOKS ?= $(wildcard notebooks/[0-9]*.py)
 READY := $(subst $(SPACE),\ ,$(VENV))/.installed$(if $(filter 1,$(GPU)),-gpu)
 
-.PHONY: figures test wheel-test lint lab site results browser-test notebooks lock setup benchmark
+.PHONY: figures test wheel-test lint lab site results browser-test notebooks lock setup benchmark benchmark-test
 
 figures: setup
 	$(BIN)/advbias run
@@ -71,11 +71,17 @@ $(READY): requirements.lock
 	$(if $(filter 1,$(GPU)),$(BIN)/python -m pip install --quiet -c requirements.lock "jax[cuda12]")
 	touch "$@"
 
+# OPTIONS go to `advbias run`, as in OPTIONS="-p part kernel".
 # The peers are no dependency of ours, so each has an environment of its own. JAX 0.4.23 needs Python 3.11 or 3.12.
 PEERS := .venv-peers
 
 benchmark: setup $(PEERS)/pytorch/.installed $(PEERS)/old-jax/.installed
-	$(BIN)/advbias run 30_benchmarks --profile benchmark $(if $(DATA_DIR),--data-dir "$(DATA_DIR)")
+	$(BIN)/advbias run benchmarks/speed.py --profile benchmarks/benchmark.yaml \
+	  $(if $(DATA_DIR),--data-dir "$(DATA_DIR)") $(OPTIONS)
+
+# The same notebook at its small sizes, without the peers' environments. It checks answers, and keeps no times.
+benchmark-test: setup
+	scratch=$$(mktemp -d) && trap 'rm -rf "$$scratch"' EXIT && $(BIN)/advbias run benchmarks/speed.py --out "$$scratch"
 
 $(PEERS)/pytorch/.installed:
 	$(PYTHON) -m venv $(@D)

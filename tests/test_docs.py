@@ -110,7 +110,7 @@ def test_the_readmes_claims_have_the_numbers_and_verdicts_of_the_sections_that_t
 
 
 def test_the_readmes_speed_is_that_of_the_committed_benchmark():
-    rows = pd.read_csv(ROOT / "outputs/benchmark/tables/benchmarks.csv").query(
+    rows = pd.read_csv(ROOT / "outputs/published/benchmark/tables/benchmarks.csv").query(
         "job.str.contains('ResNet-18 of width 64, 500')"
     )
     ours, peer = (

@@ -7,7 +7,18 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[1]
-TARGETS = ["figures", "test", "wheel-test", "lint", "lab", "site", "results", "notebooks", "benchmark"]
+TARGETS = [
+    "figures",
+    "test",
+    "wheel-test",
+    "lint",
+    "lab",
+    "site",
+    "results",
+    "notebooks",
+    "benchmark",
+    "benchmark-test",
+]
 STAND_IN = '#!/bin/sh\nprintf "%s\\n" "$@" >> "$CALLS"\n'
 
 

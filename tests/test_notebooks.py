@@ -89,7 +89,6 @@ def test_it_uses_only_public_names(script):
     assert not [name for name in plain if name.startswith("advbias.")]
     taken = {(node.module, each.name) for node in nodes if isinstance(node, ast.ImportFrom) for each in node.names}
     taken = {(module, name) for module, name in taken if module.startswith("advbias")}
-    taken -= {("advbias", "benchmarks")} if script.stem == "30_benchmarks" else set()  # They serve it alone.
     assert {module for module, _ in taken} <= public
     spaces = {"advbias": "advbias"} | {name: f"{m}.{name}" for m, name in taken if name in ("li", "loo", "draw")}
     reached = ((ast.unparse(node.value), node.attr) for node in nodes if isinstance(node, ast.Attribute))

@@ -1,8 +1,6 @@
 import ast
 import json
-import math
 import os
-import runpy
 import subprocess
 import sys
 import tomllib
@@ -22,7 +20,7 @@ PACKAGE = ROOT / "lib" / "advbias"
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))["project"]
 MATHEMATICS = {"norms", "batches", "checks", "models", "independence", "nets", "kernels", "attacks", "linear"}
 # "" is advbias itself, which exports the mathematics.
-LAYERS = [{"_engine"}, MATHEMATICS, {""}, {"notebook"}, {"papers"}, {"cli"}, {"benchmarks"}]
+LAYERS = [{"_engine"}, MATHEMATICS, {""}, {"notebook"}, {"papers"}, {"cli"}]
 # Notebooks, plotting, solvers, clusters, and the rest of what `pip install .` does not bring.
 HEAVY = {"IPython", "ipykernel", "jupytext", "nbformat", "papermill", "matplotlib", "seaborn", "pandas", "cvxpy"}
 HEAVY |= {"clarabel", "dask", "distributed", "neural_tangents", "pydantic", "pooch", "safetensors", "mlxtend"}
@@ -55,7 +53,7 @@ def test_the_wheel_ships_notebooks_profiles_and_types_and_finds_them(tmp_path):
     assert names >= {"advbias/py.typed", *(f"advbias/shipped/{name}" for name in expected)}
     library = [path for path in PACKAGE.rglob("*") if path.is_file() and "__pycache__" not in path.parts]
     assert names >= {path.relative_to(PACKAGE.parent).as_posix() for path in library}  # Data files too.
-    assert not [name for name in names if name.endswith(".ipynb")]
+    assert not [name for name in names if name.endswith(".ipynb") or "benchmark" in name]
     code = (
         "from advbias.cli.catalogue import all_notebooks, read_profile\n"
         "print(read_profile('paper')[0], *(each.path for each in all_notebooks()), sep='\\n')"
@@ -114,14 +112,6 @@ def test_no_module_needs_posix_to_load():
         for node in ast.parse(path.read_bytes()).body:
             names = [each.name for each in node.names] if isinstance(node, ast.Import) else []
             assert not posix & {*names, getattr(node, "module", None)}, path
-
-
-def test_without_resource_a_benchmarks_memory_is_unknown(monkeypatch):
-    with monkeypatch.context() as windows:
-        windows.setitem(sys.modules, "resource", None)
-        windows.setattr(sys, "platform", "win32")
-        peak = runpy.run_path(str(PACKAGE / "benchmarks/workers/protocol.py"))["peak_gb"]()
-    assert math.isnan(peak)
 
 
 def test_the_command_without_its_extra_says_what_to_install(monkeypatch):

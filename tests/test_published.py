@@ -97,7 +97,7 @@ def test_a_notebook_gives_its_published_numbers_and_verdicts(number, part, from_
             pd.testing.assert_frame_equal(in_order(tmp_path / name), in_order(LAPTOP / name), rtol=1e-9)
 
 
-@pytest.mark.parametrize("run", ["laptop", "longer", "benchmark", "benchmark/audit"])
+@pytest.mark.parametrize("run", ["laptop", "longer", "published/benchmark", "published/benchmark/audit"])
 def test_every_published_run_finished(run):
     out = ROOT / "outputs" / run
     runs = [*read_runs(out).values(), *(each for of_one in read_settings(out).values() for each in of_one.values())]

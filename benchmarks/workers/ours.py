@@ -2,28 +2,26 @@
 
 import math
 from functools import partial
-from importlib import import_module
 from itertools import pairwise
 from typing import Any
 
 import jax
 import numpy as np
 import optax
+from imagenet import ImageNetResNet
 from jax.tree_util import Partial
 from protocol import Timed, count_compilation, nested, serve
 from sweep import sweep
 
 import advbias
 from advbias._engine.compiling import compiled
-from advbias.attacks.audit import robust_accuracy
-from advbias.nets.mlp import init_mlp, mlp
 from advbias.nets.resnet import ResNet
 from advbias.nets.training import cross_entropy
 
 
 def _resnet(arrays: dict, shape: dict) -> tuple[ResNet, Any, Any]:
     state = {**nested(arrays, "state"), "updates": np.int32(0)}
-    kind = import_module("advbias.benchmarks").ImageNetResNet if "stem" in shape else ResNet  # A slow import.
+    kind = ImageNetResNet if "stem" in shape else ResNet
     return kind(**shape), jax.device_put(nested(arrays, "params")), jax.device_put(state)
 
 
@@ -39,12 +37,7 @@ def matrix_product(arrays: dict, size: int, library: str) -> Timed:
     return partial(np.matmul, a, b) if library == "NumPy" else partial(jax.jit(jax.lax.dot), *jax.device_put((a, b)))
 
 
-def mlp_kernel(arrays: dict, sizes: list[int], memory_gb: float = 4) -> Timed:
-    params = init_mlp(jax.random.key(0), sizes)
-    return lambda: advbias.empirical_ntk(mlp, params, arrays["x"], memory_gb=memory_gb)
-
-
-def scaled_mlp_kernel(arrays: dict, sizes: list[int], layer: str) -> Timed:
+def mlp_kernel(arrays: dict, sizes: list[int], layer: str) -> Timed:
     """Weights of unit variance, with either spelling of the factor that makes up for it."""
     dense = {"x @ (W / 32)": lambda x, w: x @ (w / 32), "(x @ W) / 32": lambda x, w: (x @ w) / 32}[layer]
     rng = np.random.default_rng(0)
@@ -58,13 +51,6 @@ def scaled_mlp_kernel(arrays: dict, sizes: list[int], layer: str) -> Timed:
     return lambda: advbias.empirical_ntk(f, params, arrays["x"])
 
 
-def mlp_pass(arrays: dict, sizes: list[int]) -> Timed:
-    """One forward and backward pass, for the gradient in all parameters."""
-    params, x = init_mlp(jax.random.key(0), sizes), jax.device_put(arrays["x"])
-    gradient = jax.jit(jax.grad(lambda params, x: (mlp(params, x) ** 2).sum()))
-    return lambda: jax.block_until_ready(gradient(params, x))[-1]["b"]
-
-
 def attack(arrays: dict, shape: dict, eps: float, steps: int) -> Timed:
     net, params, state = _resnet(arrays, shape)
     model, x, y = Partial(net.frozen(state), params), arrays["x"], arrays["y"]
@@ -74,7 +60,8 @@ def attack(arrays: dict, shape: dict, eps: float, steps: int) -> Timed:
 def audit(arrays: dict, shape: dict, eps: float, steps: int, queries: int) -> Timed:
     net, params, state = _resnet(arrays, shape)
     model, x, y, key = Partial(net.frozen(state), params), arrays["x"], arrays["y"], jax.random.key(0)
-    return lambda: robust_accuracy(model, x, y, eps=eps, norm=math.inf, key=key, steps=steps, queries=queries).examples
+    attack_all = partial(advbias.robust_accuracy, eps=eps, norm=math.inf, key=key, steps=steps, queries=queries)
+    return lambda: attack_all(model, x, y).examples
 
 
 def training(arrays: dict, shape: dict, steps: int, rate: float, centered: bool = False) -> Timed:
@@ -157,6 +144,6 @@ def numpy_gdat(arrays: dict, c: float, eta: float, steps: int) -> Timed:
 
 if __name__ == "__main__":
     count_compilation()
-    kernels = (resnet_kernel, matrix_product, mlp_kernel, scaled_mlp_kernel, mlp_pass)
+    kernels = (resnet_kernel, matrix_product, mlp_kernel)
     jobs = (*kernels, attack, audit, training, plain_training, layers, gdat, numpy_gdat)
     serve({job.__name__: job for job in jobs}, ["jax", "numpy"])

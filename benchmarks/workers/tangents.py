@@ -29,7 +29,7 @@ def _resnet_class() -> Any:
 
         return ResNet
     sys.modules["advbias.nets.surrogates"] = SimpleNamespace(soft_gate_relu=None)  # type: ignore[assignment]
-    return runpy.run_path(str(Path(__file__).parents[2] / "nets" / "resnet.py"))["ResNet"]
+    return runpy.run_path(str(Path(__file__).parents[2] / "lib/advbias/nets/resnet.py"))["ResNet"]
 
 
 def block(arrays: dict, shape: dict, implementation: int, rows: int, classes: int, is_whole: bool = False) -> Timed:

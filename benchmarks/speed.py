@@ -20,13 +20,15 @@
 #
 # The defaults are small sizes, with neural-tangents as the one outside peer. They show that the comparisons work, and
 # their times say little. A section whose only peer is in PyTorch is then skipped. `make benchmark` sets up the other
-# peers and runs the full sizes, whose results are in [docs/performance.md](../docs/performance.md).
+# peers and runs the full sizes, whose results are in [docs/performance.md](../docs/performance.md). The contestants
+# are the scripts in `workers`, and `sizes.py` holds both sets of sizes.
 
 # %%
 from __future__ import annotations
 
 import math
 import os
+import sys
 from dataclasses import asdict
 from functools import cache, partial
 from typing import Literal
@@ -38,9 +40,16 @@ import optax
 import pandas as pd
 
 import advbias
-from advbias import benchmarks
 from advbias.notebook import Dataset, ExistingFolder, Folder, Report, Seed, check_parameters, draw, load_images
+from advbias.notebook.work.machine import hardware
 from advbias.papers import li, loo
+
+sys.path.append("..")  # JupyterLab starts the kernel in this folder, and `advbias run` in the one above.
+from benchmarks import harness
+from benchmarks.arithmetic import kernel_flop
+from benchmarks.harness import relative_difference
+from benchmarks.sizes import FULL, SMALL
+from benchmarks.workers.imagenet import ImageNetResNet
 
 # %% tags=["parameters"]
 # Change these first.
@@ -60,9 +69,12 @@ out: Folder = "outputs/quick"  # where figures and tables go
 
 # %%
 check_parameters(globals())
+PARTS = ["all", "tools", "kernel", "tiny", "mlp", "encoder", "memory", "attacks", "training", "layers", "gdat", "audit"]
+if part not in PARTS:
+    raise ValueError(f"part must be one of {', '.join(PARTS)}, got {part!r}")
 # JAX would reserve three quarters of a GPU for this process, and leave too little for the contestants' processes.
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
-report = Report("30_benchmarks", out)
+report = Report("speed", out)
 
 # %% [markdown]
 # ## Method
@@ -73,18 +85,18 @@ report = Report("30_benchmarks", out)
 # `scaled_by` says by how much. At the small sizes a process takes longer to start than its job, so the contestants in
 # JAX run in this one, except where memory is the question.
 
-# %% tags=["nbval-ignore-output"]
-sizes, machine = benchmarks.SIZES[size], benchmarks.hardware()
+# %%
+sizes, machine = FULL if size == "full" else SMALL, hardware()
 images = load_images(dataset, data_dir, bundled=bundled_digits, complete=complete_data)
 pytorch, old_jax = (peers and peers / name / "bin" / "python" for name in ("pytorch", "old-jax"))
 data = f"{images.origin}, {size} sizes, seed {seed}. {machine['cpu']}, {machine['cores']} cores."
-measure = partial(benchmarks.measure, own_process=sizes.own_process)
+measure = partial(harness.measure, own_process=sizes.own_process)
 print(data)
 
 # %% [markdown]
 # `measure` runs one contestant, and returns its time, its memory and its answer. Each measurement becomes a row of a
-# table, in which `times_ours` is above 1 where the library is the faster. The ledger keeps each section's rows as soon
-# as it ends. So `part` can name one section, and the others then show what an earlier run measured at the same sizes.
+# table, in which `times_ours` is above 1 where the library is the faster. A section is measured only if `part` asks
+# for it, and if it has a peer.
 
 
 # %%
@@ -96,10 +108,14 @@ def row(job, who, result, *, scaled_by=1, ours=None, difference=math.nan):
 
 
 def shown(rows):
-    return rows.drop(columns=["versions", "measured"], errors="ignore") if len(rows) else print("Not measured.")
+    return rows.drop(columns="versions", errors="ignore") if len(rows) else print("Not measured.")
 
 
-ledger = benchmarks.Ledger(out / "store" / "benchmarks", data, benchmarks.sections_in(part, bool(pytorch)))
+def measured(section, rows, needs_pytorch=False):
+    has_peer = pytorch or not needs_pytorch
+    if part == section and not has_peer:
+        raise ValueError(f"part {part} compares with PyTorch: set peers to the folder that `make benchmark` fills")
+    return pd.DataFrame(rows() if part in ("all", "tools", section) and has_peer else [])
 
 
 # %%
@@ -108,15 +124,11 @@ def with_inputs(net, count, stride=sizes.pixel_stride, zoom=1):
     """Random weights and so many images, as the arrays that every contestant gets."""
     chosen = images.subset(count)
     x = chosen.x_train[:, ::stride, ::stride].repeat(zoom, axis=1).repeat(zoom, axis=2)
-    return net, benchmarks.resnet_inputs(net, x, chosen.y_train, seed)
+    return net, harness.resnet_inputs(net, x, chosen.y_train, seed)
 
 
 def resnet(width, kind=loo.ResNet):
     return kind(images.classes, width, sizes.stages, sizes.blocks)
-
-
-def relative_difference(ours, theirs):
-    return float(np.abs(ours - theirs).max() / np.abs(theirs).max())
 
 
 # %% [markdown]
@@ -147,16 +159,17 @@ def relative_difference(ours, theirs):
 
 
 # %%
-def time_block(job, net, arrays, ours, block):
-    options = {"python": old_jax if block.implementation == 3 else None, "shape": asdict(net), **asdict(block)}
-    theirs = measure("tangents", "block", arrays, repeats=1, **options)
-    mine = ours.answer[: block.classes, : block.rows, block.rows : 2 * block.rows]
-    errors = np.abs(mine - theirs.answer) / np.abs(theirs.answer).max()
+def time_block(job, net, arrays, ours, implementation, rows, classes):
+    block = {"implementation": implementation, "rows": rows, "classes": classes}
+    python = old_jax if implementation == 3 else None
+    theirs = measure("tangents", "block", arrays, repeats=1, python=python, shape=asdict(net), **block)
+    errors = np.abs(ours.answer[:classes, :rows, rows : 2 * rows] - theirs.answer) / np.abs(theirs.answer).max()
     median = np.median(errors)
     assert median < 1e-5
-    print(f"{block}: the worst entry differs by {errors.max():.1g}")
-    count = (sizes.kernel_images / block.rows) ** 2 * net.classes / block.classes
-    return row(job, f"neural-tangents, {block}", theirs, scaled_by=count, ours=ours, difference=median)
+    who = f"neural-tangents, implementation {implementation}, {rows}×{rows} images, {classes} of the classes"
+    print(f"{who}: the worst entry differs by {errors.max():.1g}")
+    count = (sizes.kernel_images / rows) ** 2 * net.classes / classes
+    return row(job, who, theirs, scaled_by=count, ours=ours, difference=median)
 
 
 # %% [markdown]
@@ -169,23 +182,23 @@ def time_block(job, net, arrays, ours, block):
 def time_arithmetic(job, net, arrays, ours):
     product = partial(measure, "ours", "matrix_product", {}, repeats=3, own_process=False, size=sizes.matrix)
     best = min((product(library=name) for name in ("NumPy", "JAX")), key=lambda result: result.seconds)
-    products = benchmarks.kernel_flop(net, arrays["x"]) / (2 * sizes.matrix**3)
+    products = kernel_flop(net, arrays["x"]) / (2 * sizes.matrix**3)
     print(f"The kernel takes {ours.seconds / (products * best.seconds):.2f} times as long as its arithmetic.")
     rate = 2e-9 * sizes.matrix**3 / best.seconds
     return row(job, f"its arithmetic alone, at {rate:.0f} GFLOP/s", best, scaled_by=products, ours=ours)
 
 
-# %% tags=["nbval-ignore-output"]
+# %%
 def time_kernel():
     net, arrays = with_inputs(resnet(sizes.kernel_width), sizes.kernel_images)
     job = f"Class kernels, {net}, {sizes.kernel_images} images"
     ours = measure("ours", "resnet_kernel", arrays, repeats=0, shape=asdict(net))
-    blocks = [block for block in sizes.peer_blocks if old_jax or block.implementation != 3]
-    peers = [time_block(job, net, arrays, ours, block) for block in blocks]
+    blocks = [block for block in sizes.peer_blocks if old_jax or block[0] != 3]
+    peers = [time_block(job, net, arrays, ours, *block) for block in blocks]
     return [row(job, "advbias", ours), *peers, time_arithmetic(job, net, arrays, ours)]
 
 
-kernel_rows = ledger.rows("kernel", time_kernel)
+kernel_rows = measured("kernel", time_kernel)
 shown(kernel_rows)
 
 # %% [markdown]
@@ -196,7 +209,7 @@ shown(kernel_rows)
 # once with `jax.jit`, and computes the whole kernel.
 
 
-# %% tags=["nbval-ignore-output"]
+# %%
 def time_tiny():
     net, arrays = with_inputs(loo.ResNet(images.classes, width=4, stages=1, blocks=1), 10, stride=2)
     job, call = f"Class kernels again, {net}, 10 images", partial(measure, arrays=arrays, repeats=9, shape=asdict(net))
@@ -207,14 +220,14 @@ def time_tiny():
     return [row(job, "advbias", ours), row(job, "neural-tangents", theirs, ours=ours, difference=difference)]
 
 
-tiny_rows = ledger.rows("tiny", time_tiny)
+tiny_rows = measured("tiny", time_tiny)
 shown(tiny_rows)
 
 # %% [markdown]
 # ## The kernel of an MLP
 #
 # A multilayer perceptron (MLP) has only dense layers, and for each the kernel needs just two small matrices of inner
-# products. A natural unit for its cost is one forward and backward pass over the same inputs, which are random here.
+# products. Its inputs are random here.
 #
 # The usual parameterisation of the tangent kernel divides each weight by the root of the width. It should not matter
 # whether the model's author wrote that as `x @ (W / 32)` or as `(x @ W) / 32`, so we time both.
@@ -225,21 +238,15 @@ def time_mlp():
     job = f"Mean kernel, MLP {'-'.join(map(str, sizes.mlp))}, {sizes.mlp_inputs:,} inputs"
     noise = {"x": np.random.default_rng(seed).random((sizes.mlp_inputs, sizes.mlp[0]), np.float32)}
     call = partial(measure, "ours", arrays=noise, repeats=3, sizes=sizes.mlp)
-    ours, one_pass = call("mlp_kernel"), call("mlp_pass", repeats=9)
-    print(f"The kernel takes as long as {ours.seconds / one_pass.seconds:.0f} passes.")
-    yield from [
-        row(job, "advbias", ours),
-        row(job, "40 passes forward and backward", one_pass, scaled_by=40, ours=ours),
-    ]
-    inside, outside = (call("scaled_mlp_kernel", layer=layer) for layer in ("x @ (W / 32)", "(x @ W) / 32"))
+    inside, outside = (call("mlp_kernel", layer=layer) for layer in ("x @ (W / 32)", "(x @ W) / 32"))
     difference = relative_difference(inside.answer, outside.answer)
     assert difference < 1e-5
     yield row(f"{job}, x @ (W / 32)", "advbias", inside)
     yield row(f"{job}, x @ (W / 32)", "advbias, (x @ W) / 32", outside, ours=inside, difference=difference)
 
 
-# %% tags=["nbval-ignore-output"]
-mlp_rows = ledger.rows("mlp", time_mlp)
+# %%
+mlp_rows = measured("mlp", time_mlp)
 shown(mlp_rows)
 
 # %% [markdown]
@@ -258,15 +265,15 @@ shown(mlp_rows)
 def time_recipes(call, ours):
     """Each way to the kernel in `torch.func`, with our entries for its block, and the number of such blocks."""
     peer, n = partial(call, "encoder_pytorch", python=pytorch), len(ours.answer)
-    for recipe, (rows, columns) in sizes.encoder.blocks.items():
+    for recipe, (rows, columns) in sizes.encoder_blocks.items():
         theirs, count = peer(recipe, repeats=1, rows=rows, columns=columns), n * (n + rows) / (2 * rows * columns)
         yield f"{recipe}, {rows}×{columns} texts", theirs, ours.answer[:rows, rows : rows + columns], count
     yield "contraction by weights", peer("by_weights", repeats=0, jacobian_gb=3.7, chunk=16), ours.answer, 1
 
 
-# %% tags=["nbval-ignore-output"]
+# %%
 def time_encoder():
-    shape = sizes.encoder.shape | {"seed": seed}
+    shape = sizes.encoder | {"seed": seed}
     job = "Kernel of an encoder, {layers} × {width}, {texts} texts of {tokens} tokens".format(**shape)
     call = partial(measure, arrays={}, shape=shape)
     ours = call("encoder", "kernel", repeats=0)
@@ -277,7 +284,7 @@ def time_encoder():
         yield row(job, f"torch.func, {who}", theirs, scaled_by=count, ours=ours, difference=difference)
 
 
-encoder_rows = ledger.rows("encoder", time_encoder)
+encoder_rows = measured("encoder", time_encoder, needs_pytorch=True)
 shown(encoder_rows)
 
 # %% [markdown]
@@ -298,9 +305,8 @@ def within_budget(count, classes):
     return case | cost | {"microseconds_a_pair_and_class": 1e6 * run.seconds / count**2 / classes}
 
 
-# %% tags=["nbval-ignore-output"]
-cases = [(2, 10), *sizes.memory_cases] if size == "full" else sizes.memory_cases
-memory = ledger.rows("memory", lambda: [within_budget(*case) for case in cases])
+# %%
+memory = measured("memory", lambda: [within_budget(*case) for case in sizes.memory_cases])
 if len(memory):
     report.table(memory, "benchmark_memory", data=f"{data} Images at half their resolution.")
 shown(memory)
@@ -324,7 +330,7 @@ main = resnet(sizes.widths[-1])
 def networks():
     yield from (with_inputs(resnet(width), sizes.batch) for width in sizes.widths)
     if pytorch:
-        yield with_inputs(resnet(sizes.kernel_width, benchmarks.ImageNetResNet), sizes.imagenet_batch, zoom=2)
+        yield with_inputs(resnet(sizes.kernel_width, ImageNetResNet), sizes.imagenet_batch, zoom=2)
 
 
 def described(net, x):
@@ -333,8 +339,8 @@ def described(net, x):
 
 # %%
 def time_attacks(net, arrays):
-    job = f"PGD-{sizes.attack_steps}, {described(net, arrays['x'])}"
-    attack = partial(measure, arrays=arrays, repeats=1, eps=4 / 255, steps=sizes.attack_steps)
+    job = f"PGD-20, {described(net, arrays['x'])}"
+    attack = partial(measure, arrays=arrays, repeats=1, eps=4 / 255, steps=20)
     ours = attack("ours", "attack", shape=asdict(net))
     yield row(job, "advbias", ours)
     for peer in ["torchattacks", "foolbox"][: 1 + (net == main)] if pytorch else []:
@@ -344,8 +350,8 @@ def time_attacks(net, arrays):
         yield row(job, peer, theirs, ours=ours, difference=difference)
 
 
-# %% tags=["nbval-ignore-output"]
-attack_rows = ledger.rows("attacks", lambda: [each for case in networks() for each in time_attacks(*case)])
+# %%
+attack_rows = measured("attacks", lambda: [each for case in networks() for each in time_attacks(*case)])
 shown(attack_rows)
 
 # %% [markdown]
@@ -367,7 +373,7 @@ def time_training(net, arrays):
     others = {"PyTorch": updates("pytorch", "training", python=pytorch)} if pytorch else {}
     others |= {"plain JAX": updates("ours", "plain_training", shape=asdict(net), steps=2)} if net == main else {}
     for who, theirs in others.items():
-        steps, first = len(theirs.answer), theirs.answer[: sizes.training_steps]
+        steps, first = len(theirs.answer), theirs.answer[: sizes.compared_steps]
         difference = relative_difference(ours.answer[: len(first)], first)
         assert difference < 1e-2
         yield row(job, who, theirs, scaled_by=sizes.timed_steps / steps, ours=ours, difference=difference)
@@ -376,8 +382,8 @@ def time_training(net, arrays):
         yield row(job, "advbias, centered", centered, ours=ours)
 
 
-# %% tags=["nbval-ignore-output"]
-training_rows = ledger.rows("training", lambda: [each for case in networks() for each in time_training(*case)])
+# %%
+training_rows = measured("training", lambda: [each for case in networks() for each in time_training(*case)])
 shown(training_rows)
 
 # %% [markdown]
@@ -404,8 +410,8 @@ def time_layers():
         yield case | {"passes": ["forward", "forward and backward"][last]} | times | ratio
 
 
-# %% tags=["nbval-ignore-output"]
-layers = ledger.rows("layers", time_layers)
+# %%
+layers = measured("layers", time_layers, needs_pytorch=True)
 if len(layers):
     report.table(layers, "benchmark_layers", data=f"{data} Batches of {sizes.layer_batch}.")
     print(f"{(layers.times_pytorch > 3).sum()} of {len(layers)} take over 3 times as long as in PyTorch.")
@@ -432,8 +438,8 @@ def time_gdat():
     yield row(job, "NumPy loop", theirs, scaled_by=scale, ours=ours, difference=difference)
 
 
-# %% tags=["nbval-ignore-output"]
-gdat_rows = ledger.rows("gdat", time_gdat)
+# %%
+gdat_rows = measured("gdat", time_gdat)
 shown(gdat_rows)
 
 # %% [markdown]
@@ -442,7 +448,7 @@ shown(gdat_rows)
 
 # %%
 def as_rows(layer):
-    about = {"job": f"{layer.layer}, {layer.layout}, {layer.passes}", "scaled_by": 1, "measured": layer.measured}
+    about = {"job": f"{layer.layer}, {layer.layout}, {layer.passes}", "scaled_by": 1}
     peer = {"seconds": layer.seconds_in_pytorch, "times_ours": 1 / layer.times_pytorch, "difference": layer.difference}
     return [about | {"who": "advbias", "seconds": layer.seconds, "times_ours": 1}, about | {"who": "PyTorch"} | peer]
 
@@ -450,7 +456,7 @@ def as_rows(layer):
 layer_rows = pd.DataFrame([each for layer in worst.itertuples() for each in as_rows(layer)])
 sections = [kernel_rows, tiny_rows, mlp_rows, encoder_rows, attack_rows, training_rows, layer_rows, gdat_rows]
 
-# %% tags=["nbval-ignore-output"]
+# %%
 if any(map(len, sections)):
     results = pd.concat([each for each in sections if len(each)], ignore_index=True)
     report.table(results, "benchmarks", data=data)
@@ -467,8 +473,8 @@ if any(map(len, sections)):
 
 # %% [markdown]
 # A bar to the right of the line is a job that takes the other contestant longer than it takes us. At the small
-# sizes, which the `laptop` profile keeps, a bar can point left: each of our calls traces the model, and that can
-# outweigh so little arithmetic. The bar for the arithmetic alone shows how far the kernel is from its floor.
+# sizes a bar can point left: each of our calls traces the model, and that can outweigh so little arithmetic.
+# The bar for the arithmetic alone shows how far the kernel is from its floor.
 #
 # ## The audit, beside AutoAttack
 #
@@ -477,13 +483,13 @@ if any(map(len, sections)):
 # that the earlier ones left. Random weights would make the comparison too easy, so we first train a small ResNet
 # adversarially, in the $\ell_\infty$ ball of radius 4/255.
 
-# %% tags=["nbval-ignore-output"]
+# %%
 audit, eps = sizes.audit, 4 / 255
 net = loo.ResNet(images.classes, audit.width, audit.stages, blocks=1)
-chosen = images.subset(audit.training_images, audit.images)
+chosen = images.subset(audit.train_size, audit.images)
 x_train, x, y = chosen.x_train[:, ::2, ::2], chosen.x_test[:, ::2, ::2], chosen.y_test
 
-# %% tags=["nbval-ignore-output"]
+# %%
 if part in ("all", "audit"):
     params, state = net.init(jax.random.key(seed), x_train[: audit.batch])
     two_steps = partial(advbias.pgd, eps=eps, norm=math.inf, steps=2, step_size=0.75 * eps)
@@ -491,7 +497,7 @@ if part in ("all", "audit"):
     options = {"optimizer": adam, "epochs": audit.epochs, "batch_size": audit.batch, "attack": two_steps}
     trained = advbias.train(net, params, x_train, chosen.y_train, state=state, key=jax.random.key(seed + 1), **options)
     model = jax.jit(partial(net.frozen(trained.state), trained.params))
-    arrays = benchmarks.named_arrays(params=trained.params, state=trained.state, x=x, y=y)
+    arrays = harness.named_arrays(params=trained.params, state=trained.state, x=x, y=y)
 
 # %% [markdown]
 # Each contestant hands back its images. We check that they lie in the ball, and score them in JAX and, if it is there,
@@ -533,7 +539,7 @@ def contest():
             yield score("AutoAttack", steps, attack("pytorch", "autoattack", python=pytorch, **budget))
 
 
-# %% tags=["nbval-ignore-output"]
+# %%
 contestants = pd.DataFrame(contest() if part in ("all", "audit") else [])
 if len(contestants):
     about = f"{net}, {audit.epochs} epochs on {len(x_train):,} images at half their resolution, {len(x)} test images"

@@ -4,7 +4,7 @@ The folder holds `settings.json` and `arrays.npz`. The worker adds `answer.npy` 
 """
 
 import json
-import math
+import resource
 import sys
 import time
 from collections.abc import Callable
@@ -45,10 +45,6 @@ def peak_gb() -> float:
     """This process's largest resident memory. Linux's getrusage would report the parent's, if that is larger."""
     if sys.platform == "linux":
         return int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0]) * 1024 / 1e9
-    if sys.platform == "win32":  # It has no `resource`, and a peer's environment no psutil.
-        return math.nan
-    import resource
-
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e9
 
 

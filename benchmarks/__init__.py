@@ -1,0 +1,1 @@
+"""Timing the library beside its peers, each in a process of its own. The notebook is speed.py."""
