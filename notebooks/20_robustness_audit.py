@@ -720,7 +720,7 @@ for study in studies:
 # size of its gap stays open. The adversarial kernel keeps only about half of its accuracy under PGD. Soft gates help
 # it, but it stays behind the ordinary network. Its twin is less robust to PGD, and more robust in the worst case. The
 # initial kernel shows a gap too, but it has no jumps, and white-box attacks alone close that gap: see
-# [the table](../outputs/laptop/tables/audit_fixed_kernels_cifar10_eps4of255.csv).
+# [the table](../outputs/published/laptop/tables/audit_fixed_kernels_cifar10_eps4of255.csv).
 
 # %% tags=["nbval-ignore-output"]
 show_published("20_robustness_audit", "audit_jumps", "audit", setting="cifar10_eps4of255")

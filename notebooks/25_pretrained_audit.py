@@ -492,10 +492,10 @@ for study in studies:
 # 2. **The adversarial kernel passes on robustness that survives our audit.** Its child loses under a fifth of it.
 # 3. **We find none that the kernel adds to the last features.** With either parent, the probe's worst case is higher.
 #
-# In [the figure's numbers](../outputs/laptop/figures/pretrained_audit_cifar10_eps4of255_madry.csv), the `after` columns
-# say which attacks matter. Their order is parent, gates, difference, targeted transfers, white box and Square. The
-# first two are enough to break the best recipe. The benign probe has a gap too, though it has no jumps, and stronger
-# attacks on its own gradient close that one.
+# In [the figure's numbers](../outputs/published/laptop/figures/pretrained_audit_cifar10_eps4of255_madry.csv), the
+# `after` columns say which attacks matter. Their order is parent, gates, difference, targeted transfers, white box and
+# Square. The first two are enough to break the best recipe. The benign probe has a gap too, though it has no jumps, and
+# stronger attacks on its own gradient close that one.
 
 # %% tags=["nbval-ignore-output"]
 show_published("25_pretrained_audit", "pretrained_audit", setting="cifar10_eps4of255_madry")

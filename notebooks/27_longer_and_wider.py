@@ -564,8 +564,8 @@ for study in studies:
 #    accuracy under PGD.
 # 3. **The gap is still there at width 32.** Yet width may favour the paper. The best recipe is now ahead of the
 #    ordinary network under PGD, though by far less than the paper's. The two rises with width hold in every seed, but
-#    [their intervals](../outputs/laptop/tables/audit_wider_afterwards_cifar10_eps4of255.csv) include zero. The worst
-#    case rises as much in the child that never trains against PGD.
+#    [their intervals](../outputs/published/laptop/tables/audit_wider_afterwards_cifar10_eps4of255.csv) include zero.
+#    The worst case rises as much in the child that never trains against PGD.
 # 4. **The adversarial kernel passes on robustness** at every length and width, and a clear lead survives the audit.
 #    A probe on the same parent keeps more, under fewer attacks. So we cannot show that the kernel adds any to the last
 #    features.

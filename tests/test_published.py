@@ -21,7 +21,7 @@ from advbias.notebook.work.tasks import Task
 from advbias.papers.li import two_digits
 
 ROOT = Path(__file__).parents[1]
-LAPTOP = ROOT / "outputs/laptop"
+LAPTOP = ROOT / "outputs/published/laptop"
 # All that keys and captions take from the images.
 SOURCES = {"cifar10": ("CIFAR-10 (subset)", 15_000), "cifar100": ("CIFAR-100 (subset)", 10_000)}
 DIGESTS = {  # By data set, pooling, part and size.
@@ -97,16 +97,16 @@ def test_a_notebook_gives_its_published_numbers_and_verdicts(number, part, from_
             pd.testing.assert_frame_equal(in_order(tmp_path / name), in_order(LAPTOP / name), rtol=1e-9)
 
 
-@pytest.mark.parametrize("run", ["laptop", "longer", "published/benchmark", "published/benchmark/audit"])
+@pytest.mark.parametrize("run", ["laptop", "longer", "benchmark", "benchmark/audit"])
 def test_every_published_run_finished(run):
-    out = ROOT / "outputs" / run
+    out = ROOT / "outputs/published" / run
     runs = [*read_runs(out).values(), *(each for of_one in read_settings(out).values() for each in of_one.values())]
     assert {each["status"] for each in runs} == {"ok"}
 
 
 @pytest.mark.parametrize("run", ["laptop", "longer"])
 def test_no_finding_is_counted_twice_or_decided_by_one_seed(run):
-    claims = pd.read_csv(ROOT / "outputs" / run / "claims.csv")
+    claims = pd.read_csv(ROOT / "outputs/published" / run / "claims.csv")
     firm = claims[claims.verdict.str.contains("reproduced|supported") & (claims.notebook >= "07")]
     ours = firm.evidence.str.partition("The paper has 50,000")[0]
     assert len(firm) and ours.str.contains(r"; [3-9] seeds\b|seeds \[0, 1, 2\]").all()
@@ -125,7 +125,7 @@ def test_no_paper_is_credited_with_a_hypothesis_of_ours():
 
 @pytest.mark.parametrize("run", ["laptop", "longer"])
 def test_each_published_picture_has_its_caption_in_its_metadata(run):
-    out = ROOT / "outputs" / run
+    out = ROOT / "outputs/published" / run
     rows = (row for record in read_records(out) for row in record.artifacts if row["artifact"].endswith(".png"))
     captions = {out / row["artifact"]: row["data"] for row in rows}
     assert captions and set(captions) == set(out.glob("figures/*.png"))

@@ -27,6 +27,7 @@ from advbias.papers import li, loo
 
 ROOT = Path(__file__).parents[1]
 NAME = r'<b id="bold">a</b> | *x* $y$ \(z\) `w` [l](m) {doc}`n` &amp; -- "q" ::: _γ_ \|'
+PRIVATE = "cholesterol"
 DOT = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAAAAAA6fptVAAAACklEQVR4nGNgAAAAAgABSK+kcQAAAABJRU5ErkJggg=="
 
 
@@ -100,7 +101,7 @@ def test_the_page_of_items_is_that_of_the_committed_run_and_lacks_none(site):
 
 
 def test_each_recorded_item_is_listed_and_each_statement_has_its_section(site, collect):
-    papers, run = site("papers"), collect.of_run(ROOT / "outputs/laptop", {})
+    papers, run = site("papers"), collect.of_run(ROOT / "outputs/published/laptop", {})
     recorded = {(each.paper, item) for setting in run.settings for each in setting.artifacts for item in each.items}
     recorded |= {(each.paper, each.item) for setting in run.settings for each in setting.claims if each.paper}
     assert {each for each in recorded if papers.NUMBERED.fullmatch(each[1])} == set(papers.ITEMS)
@@ -125,7 +126,7 @@ def test_each_recorded_item_is_listed_and_each_statement_has_its_section(site, c
     ],
 )
 def test_a_caption_names_its_paper_once_and_gives_the_papers_scale_and_result(site, collect, name, expected):
-    run = collect.of_run(ROOT / "outputs/laptop", {})
+    run = collect.of_run(ROOT / "outputs/published/laptop", {})
     artifacts = [each for setting in run.settings for each in setting.artifacts]
     (artifact,) = (each for each in artifacts if each.file.startswith(f"{name}."))
     caption = html.unescape(site("captions").caption(artifact)).replace("**", "").replace("\n\n", " ")
@@ -159,16 +160,30 @@ def test_a_symbol_links_to_its_own_papers_part_of_the_glossary(site, paper, word
     assert [(each.text, each["href"].partition("#symbols-")[2]) for each in shown.select("a")] == [*expected.items()]
 
 
+@pytest.mark.parametrize(
+    ("example", "own"),
+    [("ExistingFile] = None", "ExistingFile] = 'a.csv'"), ("Iris: 100", "a.csv: 9"), ("Data: Iris", "Data: a.csv")],
+)
+def test_no_book_is_built_from_a_notebook_that_was_saved_with_a_users_table(site, collect, tmp_path, example, own):
+    committed, saved = ROOT / "notebooks/22_your_own_data.ipynb", tmp_path / "notebooks/40_mine.ipynb"
+    assert not collect.shows_a_users_table(committed)
+    saved.parent.mkdir()
+    saved.write_text(committed.read_text(encoding="utf-8").replace(example, own, 1), encoding="utf-8")
+    with pytest.raises(SystemExit, match=r"your own table.*40_mine"):
+        site("build").gather(tmp_path, tmp_path / "source")
+
+
 @pytest.fixture(scope="module")
 def book(tmp_path_factory):
     """The book of a checkout whose results are full of markup."""
     root = tmp_path_factory.mktemp("checkout")
-    out = root / "outputs/a_mine"
+    out = root / "outputs/published/a_mine"
     for folder in (root / "notebooks", root / "docs", out / "figures", out / "tables"):
         folder.mkdir(parents=True)
-    links = "[File](outputs/a_mine/run.json) [Figure](outputs/a_mine/figures/b.png) ![B](outputs/a_mine/figures/b.png)"
-    links += " [Ledger](outputs/laptop/claims.csv)"
-    (root / "README.md").write_text(f"# Home\n\n{links} [Run](outputs/laptop/records/88_absent.json)")
+    mine = out.relative_to(root).as_posix()
+    links = f"[File]({mine}/run.json) [Figure]({mine}/figures/b.png) ![B]({mine}/figures/b.png)"
+    links += " [Ledger](outputs/published/laptop/claims.csv)"
+    (root / "README.md").write_text(f"# Home\n\n{links} [Run](outputs/published/laptop/records/88_absent.json)")
     for name in ("glossary", "verdicts", "results", "new"):
         (root / f"docs/{name}.md").write_text(f"# {name}\n\n[Essay](../notebooks/77_new.ipynb), [home](../README.md)")
     cells = [new_markdown_cell("# An $x^2$ essay"), printing(f"Item: holds.\n{NAME}\n  seen\n", "raise SystemExit")]
@@ -184,9 +199,14 @@ def book(tmp_path_factory):
     claim = {"item": NAME, "claim": f"{NAME}\n\n# two", "verdict": "holds", "evidence": NAME}
     Record("77_new", "big", [{"artifact": each, "item": NAME, "data": NAME} for each in files], [claim]).write(out)
     formula = {"paper": "li", "item": "=1+1", "claim": "@a", "verdict": "not reproduced", "evidence": " -b"}
-    Record("88_absent", claims=[formula]).write(root / "outputs/laptop")
+    Record("88_absent", claims=[formula]).write(root / "outputs/published/laptop")
     runs = {"notebooks": {"77_new": {"status": "failed"}}, "settings": {"77_new": {"big": {"status": "unfinished"}}}}
     (out / "run.json").write_text(json.dumps({"format": 1, **runs}))
+    private = root / "outputs/quick"
+    (private / "tables").mkdir(parents=True)
+    (private / "tables/own.csv").write_text(f"{PRIVATE}\n0.5")
+    rows = [{"artifact": "tables/own.csv", "item": "", "data": PRIVATE}], [claim | {"claim": PRIVATE}]
+    Record("77_new", PRIVATE, *rows).write(private)
     command = [sys.executable, ROOT / "docs/site/build.py", root, root / "html"]
     done = subprocess.run(command, capture_output=True, text=True, check=False)
     assert (done.returncode, done.stderr) == (0, ""), done.stderr
@@ -207,6 +227,7 @@ def test_a_small_book(book):
     check_the_sidebar_and_the_reference(book)
     check_that_users_text_stays_text(book)
     check_that_results_link_to_their_own_run(book)
+    assert [path for path in book.rglob("*") if path.is_file() and PRIVATE.encode() in path.read_bytes()] == []
     for path in book.rglob("*.html"):
         page = BeautifulSoup(path.read_bytes(), "html.parser")
         assert not page.select("#bold")
@@ -216,7 +237,7 @@ def test_a_small_book(book):
 
 def check_the_sidebar_and_the_reference(book):
     sidebar = {link["href"][:-5]: link.text for link in read(book, "index").select(".sidebar-tree .toctree-l1 > a")}
-    results = ["docs/results", "gallery", "claims", "runs/laptop", "runs/a_mine"]
+    results = ["docs/results", "gallery", "claims", "runs/a_mine", "runs/laptop"]
     assert [*sidebar] == [*results, "notebooks/77_new", "docs/glossary", "docs/new", "docs/verdicts", "reference"]
     assert sidebar["notebooks/77_new"].startswith("77 · An ")
     assert not (book / "README.html").exists() and read(book, "docs/new").select("article a[href='../index.html']")
@@ -236,12 +257,12 @@ def check_that_users_text_stays_text(book):
         "Published run. Data.",
     ]
     assert [[cell.text.strip() for cell in row.select("td")[2:]] for row in claims.select("tbody tr")] == [
-        ["Li et al. =1+1", "@a Evidence-b", "not reproduced"],
         [f"Our own {NAME}", f"{NAME} # two Evidence{NAME}", "holds"],
+        ["Li et al. =1+1", "@a Evidence-b", "not reproduced"],
         ["Our own Item", f"{NAME} Evidenceseen", "holds"],
     ]
     with (book / claims.select_one("a.download")["href"]).open(encoding="utf-8-sig", newline="") as file:
-        formula, mine, saved = csv.DictReader(file)
+        mine, formula, saved = csv.DictReader(file)
     assert [formula[each] for each in ("run", "item", "claim", "evidence")] == ["laptop", "'=1+1", "'@a", "'-b"]
     assert (mine["setting"], mine["item"], saved["claim"]) == ("big", NAME, NAME)
     in_run, _, in_notebook = gallery.select(".plate")  # A notebook's copy of a published figure is left out.
@@ -249,7 +270,7 @@ def check_that_users_text_stays_text(book):
     assert in_run.img["alt"].startswith(f"{NAME}. A b. <b")
     assert in_notebook.text.strip().endswith(f"essay.\n{NAME}")
     assert [cell.text for cell in run.select("th, td")] == [NAME, "x", f"{NAME} # two", "0.3333"]
-    assert re.search(r"outputs/a_mine.*77_new did not finish.*77_new on big did.*missing: figures/gone", gallery.text)
+    assert re.search(r"published/a_mine.*77_new did not finish.*77_new on big did.*missing: figures/gone", gallery.text)
 
 
 def check_that_results_link_to_their_own_run(book):
@@ -259,6 +280,6 @@ def check_that_results_link_to_their_own_run(book):
     assert links[""] == read(book, "index").select_one("article img")["src"]
     assert links["Ledger"] == "claims.html"
     assert follow(book, links["Run"]) and links["Run"].startswith("runs/laptop/88_absent.html#")
-    href = read(book, "claims").select("tbody a")[1]["href"]
+    href = read(book, "claims").select("tbody a")[0]["href"]
     figure, rule, *_ = (link["href"] for link in follow(book, href).select("p:last-child a"))
     assert follow(book, f"runs/a_mine/77_new.html{figure}").img and rule == "../../notebooks/77_new.html"

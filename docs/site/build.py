@@ -24,6 +24,11 @@ MATHJAX = Path(str(metadata.distribution("nbclassic").locate_file("nbclassic/sta
 def gather(root: Path, source: Path) -> str:
     """Lay the pages out as in the checkout, so that their relative links hold. Gives the search's numbered items."""
     paths, docs = sorted(root.glob("notebooks/[0-9]*.ipynb")), sorted(root.glob("docs/*.md"))
+    if private := [path.name for path in paths if collect.shows_a_users_table(path)]:
+        sys.exit(
+            f"The book would show your own table, which is saved in {', '.join(private)}. "
+            "Move that pair out of notebooks/, or set path to None, run all its cells and save it."
+        )
     notebooks = {path.stem: collect.of_notebook(path) for path in paths}
     all_runs = collect.read_all(root / "outputs", notebooks)
     settings = [setting for run in all_runs for setting in run.settings]

@@ -1,4 +1,4 @@
-"""The figures, tables and verdicts that the book collects, from the runs in outputs/ and from the notebooks."""
+"""The figures, tables and verdicts that the book collects, from the published runs and from the notebooks."""
 
 import base64
 import csv
@@ -16,7 +16,7 @@ from advbias.notebook.report.claims import VERDICTS
 from advbias.notebook.report.records import Record, read_records
 from papers import ITEMS, NUMBERED
 
-PUBLISHED = ("laptop", "longer", "gpu")
+PUBLISHED = "published"  # The one folder of outputs/ that is read. The others may hold a user's own data.
 # As a Report prints it: the item and the verdict, the claim, and indented lines of evidence.
 _PRINTED_CLAIM = re.compile(rf"^(.*): ({'|'.join(VERDICTS)})\.\n(.*)\n((?:  .*\n)*)", re.MULTILINE)
 _CAPTION_WIDTH = 110
@@ -91,9 +91,7 @@ class Run:
 
 
 def read_all(outputs: Path, notebooks: dict[str, Notebook]) -> list[Run]:
-    """The published runs come first."""
-    folders = [path.parent for path in sorted(outputs.glob("*/records"))]
-    return [of_run(out, notebooks) for out in sorted(folders, key=lambda out: out.name not in PUBLISHED)]
+    return [of_run(path.parent, notebooks) for path in sorted(outputs.glob(f"{PUBLISHED}/*/records"))]
 
 
 def of_run(out: Path, notebooks: dict[str, Notebook]) -> Run:
@@ -134,6 +132,18 @@ def of_notebook(path: Path) -> Notebook:
             evidence = "; ".join(line.strip() for line in lines.splitlines())
             claims.append(Claim(owner, item, claim, verdict, evidence, heading=heading))
     return Notebook(path.stem, headings, cells, pictures, claims)
+
+
+def shows_a_users_table(path: Path) -> bool:
+    """Whether a notebook that reads tables was saved with any but the example. Jupyter saves each run in the file."""
+    cells = [cell for cell in nbformat.read(path, as_version=4).cells if cell.cell_type == "code"]
+    code = "\n".join(cell.source for cell in cells)
+    if "read_table(" not in code:
+        return False
+    printed = [output.text for cell in cells for output in cell.outputs if output.get("name") == "stdout"]
+    # A run that stopped half-way leaves the figures of the one before.
+    named = [*printed[:1], *(each.data.removeprefix("Data: ") for each in of_notebook(path).pictures)]
+    return not re.search(r"^path\b.*= None", code, re.MULTILINE) or not all(re.match("Iris[:,]", n) for n in named)
 
 
 def _unfinished(out: Path) -> Iterator[tuple[str, str]]:

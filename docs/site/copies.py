@@ -6,7 +6,7 @@ from pathlib import Path
 
 import nbformat
 
-from collect import Setting
+from collect import PUBLISHED, Setting
 from markup import text
 
 # An image, which may stand inside a link, or else the end of a link.
@@ -19,7 +19,7 @@ def places(root: Path, settings: list[Setting]) -> Places:
     """Where the book shows each of these files: at an anchor, or as a page of its own."""
     found: Places = {root / "README.md": root / "index.md"}
     for setting in settings:
-        out = root / "outputs" / setting.run
+        out = root / "outputs" / PUBLISHED / setting.run
         found[out / "claims.csv"] = root / "claims.md"
         found[out / setting.file] = setting.anchor("claims" * bool(setting.claims))
         found |= {out / each.file: setting.anchor(each) for each in setting.artifacts}

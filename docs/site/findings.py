@@ -51,7 +51,8 @@ class Run:
 def page(outputs: Path) -> str:
     text = Path(__file__).with_name("account.md").read_text(encoding="utf-8")
     template = Environment(undefined=StrictUndefined, trim_blocks=True, keep_trailing_newline=True).from_string(text)
-    return template.render(laptop=Run(outputs / "laptop"), longer=Run(outputs / "longer"), main=MAIN)
+    published = outputs / "published"
+    return template.render(laptop=Run(published / "laptop"), longer=Run(published / "longer"), main=MAIN)
 
 
 if __name__ == "__main__":

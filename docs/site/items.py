@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import captions
-from collect import Artifact, Run, Setting, of_run
+from collect import PUBLISHED, Artifact, Run, Setting, of_run
 from papers import ITEMS, RECONSTRUCTED, Item
 
 Version = tuple[Setting, Artifact]
@@ -29,7 +29,7 @@ def versions(item: Item, run: Run) -> list[Version]:
 
 
 def page(outputs: Path) -> str:
-    run = of_run(outputs / "laptop", {})
+    run = of_run(outputs / PUBLISHED / "laptop", {})
     return "\n\n".join([_LEAD, *_li(run), *_loo(run)]) + "\n"
 
 
@@ -115,7 +115,7 @@ def _checks(item: Item, run: Run) -> list[str]:
 
 
 def _path(setting: Setting, file: str) -> str:
-    return f"../outputs/{setting.run}/{file}"
+    return f"../outputs/{PUBLISHED}/{setting.run}/{file}"
 
 
 def _table(header: list[str], rows: Iterable[list[str]]) -> str:

@@ -23,7 +23,7 @@ _ABOUT = {
 
 def about(run: Run, notebook: str = "") -> str:
     """What this run is, and what went wrong in it, or in that one notebook of it."""
-    usual = f"The latest runs into outputs/{text(run.name)}. Their parameters may differ from the notebooks' defaults."
+    usual = f"The run in outputs/published/{text(run.name)}. Its parameters may differ from the notebooks' defaults."
     faults = (words for name, words in run.faults if notebook in ("", name))
     return " ".join([_ABOUT.get(run.name, usual), *map(text, faults)])
 

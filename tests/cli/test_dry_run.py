@@ -114,7 +114,7 @@ def test_a_dry_run_lists_the_runs_on_two_digits_and_downloads_nothing(real, monk
 
 
 def test_the_ingredients_of_notebook_07_have_the_keys_of_the_published_store(real, monkeypatch):
-    published = Store(ROOT / "outputs" / "laptop" / "store")
+    published = Store(ROOT / "outputs/published/laptop/store")
     (data,) = {spec["data"] for spec in published.specs() if spec.get("width") == 512}
     monkeypatch.setattr(two_digits, "_load", lambda digits: (None, data))  # The official digits need a download.
     tasks = set(planned("laptop", ["07"]))

@@ -17,7 +17,7 @@ from advbias.notebook.draw import COLOURS
 from advbias.notebook.report.claims import FINDING_VERDICTS
 from advbias.notebook.report.records import Record, read_record
 
-_OUTPUTS = Path(__file__).resolve().parents[4] / "outputs"  # Of the checkout. A wheel has none.
+_PUBLISHED = Path(__file__).resolve().parents[4] / "outputs/published"  # Of the checkout. A wheel has none.
 
 
 def use_style() -> None:
@@ -65,7 +65,7 @@ def show_with_caption(fig: Figure, caption: str) -> None:
 
 
 def show_published(notebook: str, *figures: str, setting: str = "", run: str = "laptop") -> None:
-    """Show these figures of a published run, and its verdicts on the notebook's findings, from `outputs/<run>`.
+    """Show these figures of a run in `outputs/published`, and its verdicts on the notebook's findings.
 
     Args:
         notebook: Its full name, such as "15_fixed_kernel_training".
@@ -73,10 +73,10 @@ def show_published(notebook: str, *figures: str, setting: str = "", run: str = "
         setting: The one to show, such as "cifar10_eps4of255", if the notebook has several.
         run: "laptop" or "longer".
     """
-    out = _OUTPUTS / run
-    path = Record(notebook, setting).path(out)  # Only this one: a run into that folder may be replacing the others.
+    out = _PUBLISHED / run
+    path = Record(notebook, setting).path(out)
     if not path.exists():
-        print(f"That run is in outputs/{run} of the project's repository, and this installation does not have it.")
+        print(f"That run is in outputs/published/{run} of the project's repository, which this installation lacks.")
         return
     record = read_record(path)
     captions = {row["artifact"]: row["data"] for row in record.artifacts}
