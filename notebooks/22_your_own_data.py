@@ -26,8 +26,8 @@
 # ```
 #
 # The file may be CSV, TSV, xlsx or NPZ, with one sample in each row. Every column but the label is a feature. If the
-# table has no header, give the label's column by its number, as in `-p label 9`. If the file can be read in two ways,
-# the notebook stops and names the parameter that settles it.
+# table has no header, give its columns by number: the label's, as in `-p label 9`, and the features', as in
+# `-p keep 1-8`. If the file can be read in two ways, the notebook stops and names the parameter that settles it.
 # The rules are in the repository's [page on data](../docs/data.md).
 #
 # With no `path` we use Edgar Anderson's measurements of 50 flowers each of *Iris setosa* and *Iris versicolor*, from
@@ -84,8 +84,9 @@ steps: Maybe[Count] = None  # the length of each run; None takes a million, or f
 step_size: Positive = 0.5  # in units of 1 over the squared length of the longest perturbed sample
 
 # How to read the file. The notebook names the one that it needs.
-ignore: Maybe[Names] = None  # columns that are not features, by name or number
-keep: Maybe[Names] = None  # columns that are features although they look like an index
+ignore: Maybe[Names] = None  # columns that are not features, by name, number or range such as 3-5
+keep: Maybe[Names] = None  # columns that are features although they look like an index or have no header
+separator: Maybe[Name] = None  # the character between cells, or tab or space; None takes the one in most lines
 decimal: Maybe[Name] = None  # the decimal mark, a point or a comma, if the file leaves it in doubt
 header_row: Maybe[Count] = None  # the header's row, from 1; None takes the row of names that holds the label
 no_header: bool = False  # the first row is a sample, even if it could be a header
@@ -119,7 +120,7 @@ def advise(text):
 
 # %%
 options = dict(ignore=ignore, keep=keep, decimal=decimal, header_row=header_row, sheet=sheet, encoding=encoding)
-table = read_table(path, label, no_header=no_header, **options) if path else iris()
+table = read_table(path, label, no_header=no_header, separator=separator, **options) if path else iris()
 y, (n, d) = table.y, table.X.shape
 report = Report("22_your_own_data", out, setting=run_name or table.tag)
 pd.set_option("display.html.use_mathjax", False)  # A $ in a name is a dollar sign.

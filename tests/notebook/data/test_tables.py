@@ -1,4 +1,5 @@
 import pickle
+import tracemalloc
 
 import numpy as np
 import openpyxl
@@ -7,7 +8,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from advbias.notebook.data import limits
+from advbias.notebook.data import cells, tables
 from advbias.notebook.data.tables import iris, read_table
 
 CLEAN = "länge,mass,kind\n5.1,1234.5,cat\n-4.9,0.25,dog\n4.75,2500,cat\n6.3,18,dog\n0.5,3.5,dog\n"
@@ -69,8 +70,7 @@ SAVED_FORMS = {
     "stray spaces": CLEAN.replace(",", " ,  ").replace("cat\n", "cat\xa0\n", 1),
     "letter case": CLEAN.replace("kind", "KIND").replace("dog", "Dog", 1),
     "trailing separators": CLEAN.replace("\n", ",,\n").replace("kind,,", "kind"),
-    "grouped thousands": GERMAN.replace("1234", "1.234").replace("2500", "2.500"),
-    "typeset numbers": CLEAN.replace("1234", "1\u202f234").replace("-", "−").replace("2500", "2.5E+3"),
+    "typeset numbers": CLEAN.replace("-", "−").replace("2500", "2.5E+3"),
     "pandas' index": FRAME.set_axis([7, 3, 3, 90, 1]).to_csv(),
     "an index saved twice": FRAME.reset_index(names="Unnamed: 0").to_csv(),
     "row names": FRAME.set_axis(list("abcde")).to_csv(),
@@ -88,7 +88,7 @@ def test_a_file_as_people_save_it_gives_the_clean_result(read, form):
     ("form", "note"),
     [
         ("empty rows", "4 empty row"),
-        ("titles", "3 row(s) of text above the header in row 5"),
+        ("titles", "3 row(s) above row 5"),
         ("letter case", "'dog', 'Dog' for one class"),
         ("pandas' index", "column 1, which has no name"),
     ],
@@ -99,7 +99,7 @@ def test_what_is_left_out_or_merged_is_noted(read, form, note):
 
 def test_rows_hidden_between_stray_quotation_marks_are_noted(read):
     table = read('a,remark,kind\n.1,"x,cat\n.2,,dog\n.3,y",cat\n.4,,dog\n', ignore=["remark"])
-    assert len(table.y) == 2 and "2 line break(s)" in table.notes[0]
+    assert len(table.y) == 2 and "from row 2, have line breaks" in table.notes[0]
 
 
 @pytest.mark.parametrize(
@@ -108,24 +108,24 @@ def test_rows_hidden_between_stray_quotation_marks_are_noted(read):
         (CLEAN.replace("0.25", ""), r"row 3, column 2 \('mass'\) is empty"),
         ("Title\n\n" + CLEAN.replace("\n4.75", "\n\nabout 5"), r"row 7, column 1 \('länge'\) holds 'about 5'"),
         *((CLEAN.replace("18", bad), rf"row 5, column 2 .* '{bad}'") for bad in ("NaN", "inf", "1_8", "TRUE", "1 8")),
-        (CLEAN.replace("18", '"1,8"'), "both points and commas.*row 5, column 2"),
-        (GERMAN.replace("1234", "1.234").replace("18", "1.8"), "row 5, column 2 .* if `decimal` is ','"),
+        (CLEAN.replace("18", '"1,8"'), "row 2, column 1 .* decimal mark ','.* set `decimal`"),
+        *((CLEAN.replace("-4.9", bad), f"row 3, column 1 .* '{bad}'") for bad in ("#DIV/0!", "#N/A", "# 4.9")),
+        (CLEAN.replace("dog", "#REF!"), "row 3, column 3 .* has no label"),
         (CLEAN.replace("18,dog", "18"), r"row 5, column 3 \('kind'\) has no label"),
-        (CLEAN.replace("18,", "1,8,"), "row 5, column 4 holds 'dog', but the header has no name"),
-        (FRAME.to_csv(index_label=False), "every row has a cell in column 4.*write.table"),
-        (CLEAN + "1,2,cat\n" * 200 + "1,2,3,4,5,cat\n", "row 207 has more cells"),
-        (CLEAN + "Total,3756.25,\n", "row 7, column 1"),
-        (CLEAN + CLEAN, "row 7, column 1"),
-        (CLEAN.replace("18,dog", "18,dgo"), r"holds 3: 'dgo' \(1, first in row 5\)"),
+        (CLEAN.replace("18,", "1,8,"), "row 5, column 4 holds 'dog', but that column has no name"),
+        (FRAME.to_csv(index_label=False), "row 2, column 4 .* if the rows have names"),
+        (CLEAN + "1,2,cat\n" * 200 + "1,2,3,4,5,cat\n", "row 207, column 4"),
+        (CLEAN + "Total,3756.25,\n", "row 7, column 3"),
+        (CLEAN + CLEAN, "first in row 7"),
+        (CLEAN.replace("18,dog", "18,dgo"), r"holds 3: 'dgo' \(first in row 5\)"),
         (CLEAN.replace("dog", "cat"), "two classes, and holds 1"),
         (CLEAN.replace("kind", "sort"), "no column is named 'kind'.*'länge', 'mass', 'sort'"),
         (CLEAN.replace("mass", "kind"), "columns 2 and 3 are both named"),
-        (FRAME.assign(who="Rex").to_csv(index=False), r"column 4 \('who'\).*no number at all.*`ignore`"),
+        (FRAME.assign(who="Rex").to_csv(index=False), r"column 4 \('who'\).*`ignore`"),
         (CLEAN + '1,2,"cat\n', "quotation mark is not closed"),
-        (CLEAN.replace("18", "1\x008"), "not utf-8 text"),
+        (CLEAN.replace("18", "1\x008"), "row 5, column 2"),
         ("a,kind\n\n", "no data under the header"),
-        (",kind\n0,cat\n1,dog\n", "row 1 holds 'kind' but names too few features"),
-        (CLEAN.replace(",", ":"), "no table"),
+        (",kind\n0,cat\n1,dog\n", "no feature beside the label"),
         ("", "no table"),
     ],
 )
@@ -141,6 +141,9 @@ def test_a_fault_is_named_with_its_place_and_without_the_folder(read, tmp_path, 
         (CLEAN.encode("cp1252"), "encoding", "cp1252"),
         (CLEAN.encode("utf-16"), "encoding", "utf-16"),
         (CLEAN.replace("2500", '"2,500"'), "decimal", "."),
+        (GERMAN.replace("1234", "1.234").replace("2500", "2.500"), "decimal", ","),
+        (CLEAN.replace("1234", "1\u202f234"), "decimal", "."),
+        (CLEAN.replace(",", ":"), "separator", ":"),
         ("1.5,2.5,cat\n" + CLEAN, "header_row", 2),
         (FRAME.reset_index().to_csv(index=False), "ignore", ["INDEX"]),
         (FRAME.assign(patient_id=[9, 9, 40, 2, 7]).to_csv(index=False), "ignore", ["patient_id"]),
@@ -177,20 +180,20 @@ def test_an_index_with_gaps_is_refused_if_sorted(read, columns, step):
     with pytest.raises(ValueError, match=r"\('case'\) looks like an index"):
         read(content)
     assert read(content, keep=["case"]).X.max() == 121
-    with pytest.raises(ValueError, match="parameter ignore: no column is named 'cse'"):
+    with pytest.raises(ValueError, match="parameter ignore: there is no column 'cse'"):
         read(content, ignore=["cse"])
 
 
-def test_a_shuffled_index_is_refused_or_noted_by_its_name_or_place(read):
-    def content(*names):
-        values = {name: 0.5 if name == "a" else np.random.default_rng(0).permutation(12) ** 2 for name in names}
-        return pd.DataFrame(values).assign(kind=["cat", "dog"] * 6).to_csv(index=False)
-
+def test_an_identifier_in_no_order_is_refused_by_its_name_or_if_it_is_issued_class_by_class(read):
+    ids = 1000 + np.random.default_rng(0).permutation(12) ** 2
+    frame = pd.DataFrame({"a": 0.5, "case": ids, "kind": ["cat", "dog"] * 6})
+    assert read(frame.to_csv(index=False)).X[:, 1].tolist() == ids.tolist()
     with pytest.raises(ValueError, match="looks like an index"):
-        read(content("a", "PatientID"))
-    for names in (["case", "a"], ["a", "patientid"], ["a", "sample_no"], ["a", "RowNumber"]):
-        assert read(content(*names)).notes[0].startswith("Kept column")
-    assert read(content("a", "count")).notes == []
+        read(frame.rename(columns={"case": "PatientID"}).to_csv(index=False))
+    frame.case += np.tile([50_000, 0], 6)
+    for each in (frame, pd.concat([frame] * 3)):
+        with pytest.raises(ValueError, match=r"\('case'\) .* separates the classes by itself"):
+            read(each.to_csv(index=False))
 
 
 def test_equal_names_are_told_apart_and_a_class_named_na_is_noted(read):
@@ -201,7 +204,7 @@ def test_equal_names_are_told_apart_and_a_class_named_na_is_noted(read):
 def test_a_sample_is_not_taken_for_the_header(read):
     content = pd.DataFrame([[0.5, 0], [1.5, 1], [2.5, 1]]).to_csv(index=False)
     for text, label in ((content, "1"), (CLEAN.partition("\n")[2], "cat"), (CLEAN, "cat")):
-        with pytest.raises(ValueError, match="looks like a sample"):
+        with pytest.raises(ValueError, match="may be the header or a sample"):
             read(text, label)
     assert read(content, "1", header_row=1).y.tolist() == [-1, 1, 1]
     assert read("a,spam\n.1,spam\n.2,ham\n", "spam").y.tolist() == [1, -1]
@@ -239,9 +242,9 @@ def test_a_workbook_is_read_from_the_sheet_with_the_label(read):
     assert_clean(table)
     assert "'Data'" in table.notes[0]
     twice = workbook(Old=ROWS[:3], New=ROWS)
-    with pytest.raises(ValueError, match=r"'Old', 'New'.*`sheet`"):
+    with pytest.raises(ValueError, match=r"`sheet`.*'Old', 'New'"):
         read(twice, name="pets.xlsx")
-    with pytest.raises(ValueError, match="parameter sheet"):
+    with pytest.raises(ValueError, match="set `sheet`"):
         read(twice, name="pets.xlsx", sheet="Newer")
     assert_clean(read(twice, name="pets.xlsx", sheet="new"))
 
@@ -270,14 +273,14 @@ def test_arrays_are_read(read, named, options):
 @pytest.mark.parametrize(
     ("named", "message"),
     [
-        ({"X": X, "y": Y}, "no single array is named 'kind'; there are 'X', 'y'"),
+        ({"X": X, "y": Y}, "no single array is named 'kind', so set `label`; there are 'X', 'y'"),
         ({"X": X, "W": X, "kind": Y}, "'X', 'W' could each be the features.*`ignore`"),
         ({"X": np.transpose(X), "kind": Y}, r"'X' has shape \(2, 5\)"),
-        ({"X": [*X[:4], [1, np.nan]], "kind": Y}, r"row 5, column 2 \('X_2'\) holds NaN"),
+        ({"X": [*X[:4], [1, np.nan]], "kind": Y}, r"row 5, column 2 \('X_2'\) holds 'nan'"),
         ({"X": X, "kind": [1, 1, np.nan, 0, 0]}, "row 3, .* has no label"),
         ({"X": np.array(X) * 1j, "kind": Y}, "row 1, column 1"),
         ({"X": np.column_stack([range(5), X]), "kind": Y}, "looks like an index"),
-        ({"X": np.zeros((0, 2)), "kind": []}, "no samples"),
+        ({"X": np.zeros((0, 2)), "kind": []}, r"shape \(0, 2\)"),
     ],
 )
 def test_a_fault_in_arrays_is_named(read, named, message):
@@ -295,14 +298,34 @@ def test_nothing_loads_a_pickle(read, monkeypatch):
             read(pickle.dumps(X), name=name)
 
 
-def test_a_table_past_a_limit_is_refused_before_it_is_parsed(read, monkeypatch):
-    for module, name in ((pd, "read_csv"), (pd, "ExcelFile"), (np, "load")):
+@pytest.mark.parametrize("stray", [["XFD30000"], ["XFD2", "A30000"]])
+def test_a_stray_cell_far_out_in_a_workbook_takes_little_memory(read, stray):
+    def save(path):
+        book = openpyxl.Workbook()
+        for row in ROWS:
+            book.active.append(row)
+        for place in stray:
+            book.active[place] = 1
+        book.save(path)
+        tracemalloc.start()
+
+    try:
+        with pytest.raises(ValueError, match=r"past the limit .* delete stray cells"):
+            read(save, name="pets.xlsx")
+        assert tracemalloc.get_traced_memory()[1] < 20e6
+    finally:
+        tracemalloc.stop()
+
+
+def test_a_table_past_a_limit_is_refused(read, monkeypatch):
+    monkeypatch.setattr(cells, "MAX_CELLS", 14)
+    for content, name in ((CLEAN, "pets.csv"), (arrays(X=X, kind=Y), "pets.npz")):
+        with pytest.raises(ValueError, match="5 rows by 3 columns, past the limit of 14 cells"):
+            read(content, name=name)
+    for module, name in ((openpyxl, "load_workbook"), (np, "load")):
         monkeypatch.setattr(module, name, lambda *_, **__: pytest.fail("the file was parsed"))
-    monkeypatch.setattr(limits, "MAX_CELLS", 17)
-    with pytest.raises(ValueError, match="6 rows by 3 columns is past the limit of 17 cells"):
-        read(CLEAN)
-    monkeypatch.setattr(limits, "MAX_MB", 1)
-    monkeypatch.setattr(limits, "MAX_XLSX_MB", 0.001)
+    monkeypatch.setattr(tables, "MAX_MB", 1)
+    monkeypatch.setattr(tables, "MAX_XLSX_MB", 0.001)
     with pytest.raises(ValueError, match="2 MB, past the limit of 1 MB"):
         read(arrays(X=np.zeros((500, 500)), kind=np.zeros(500)), name="small when packed.npz")
     with pytest.raises(ValueError, match="save it as CSV"):
@@ -311,9 +334,9 @@ def test_a_table_past_a_limit_is_refused_before_it_is_parsed(read, monkeypatch):
 
 def test_two_tables_with_one_file_name_have_different_tags(read):
     contents = (CLEAN, CLEAN.replace("18", "19"), CLEAN.replace("18,dog", "18,cat"))
-    tables = [read(content, name="My $pets (2).csv") for content in contents]
-    assert len({table.tag for table in tables}) == 3
-    assert all(table.tag.startswith("my-pets-2-") and table.source == "My $pets (2).csv" for table in tables)
+    found = [read(content, name="My $pets (2).csv") for content in contents]
+    assert len({table.tag for table in found}) == 3
+    assert all(table.tag.startswith("my-pets-2-") and table.source == "My $pets (2).csv" for table in found)
 
 
 def test_the_irises_have_their_known_means():

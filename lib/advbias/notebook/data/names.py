@@ -3,15 +3,12 @@
 import unicodedata
 from collections.abc import Sequence
 
-_JOINERS = "\u200c\u200d"  # Invisible, but part of the spelling in Persian and of some emoji.
+_INVISIBLE = dict.fromkeys(map(ord, "\ufeff\u200b\u200e\u200f\u00ad\u2060"))
 
 
 def tidy(name: object) -> str:
     """On one line, without stray spaces or invisible characters."""
-    words = " ".join(str(name).split())
-    if words.isprintable():
-        return words
-    return "".join(each for each in words if each.isprintable() or each in _JOINERS).strip(f" {_JOINERS}")
+    return " ".join(str(name).translate(_INVISIBLE).split())
 
 
 def folded(name: object) -> str:
@@ -26,13 +23,8 @@ def matches(wanted: str, names: Sequence[object]) -> list[int]:
     return [k for k in close if tidy(names[k]) == tidy(wanted)] or close
 
 
-def quoted(name: object) -> str:
-    text = tidy(name)
-    return f"'{text}'" if len(text) <= 60 else f"'{text[:59]}…'"
-
-
-def listed(names: Sequence[object]) -> str:
+def listed(*names: object) -> str:
     """For a message. Of many, the first and last few: a label tends to stand at either end."""
     if len(names) > 16:
-        return f"{listed(names[:8])}, … ({len(names):,} in all) …, {listed(names[-4:])}"
-    return ", ".join(map(quoted, names)) or "none"
+        return f"{listed(*names[:8])}, … ({len(names):,} in all) …, {listed(*names[-4:])}"
+    return ", ".join(repr(text if len(text) <= 60 else f"{text[:59]}…") for text in map(tidy, names))

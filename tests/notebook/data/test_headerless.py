@@ -1,5 +1,6 @@
 """Tables whose label is a column's number. The samples are made up, in the forms of the classic two-class sets."""
 
+import numpy as np
 import pandas as pd
 import pytest
 
@@ -25,16 +26,32 @@ def read(tmp_path):
 
 
 def test_two_rows_are_two_examples(read):
-    table = read("6,148,1\n1,85,0\n", "3")
+    table = read("6,148,1\n1,85,0\n", "3", keep=["1", "2"])
     assert (table.X.tolist(), table.y.tolist()) == ([[6, 148], [1, 85]], [1, -1])
-    assert table.features == ["column 1", "column 2"] and table.notes == ["Read no header: row 1 is the first sample."]
+    assert table.features == ["column 1", "column 2"] and table.notes == ["Took row 1 for the first sample."]
+
+
+@pytest.mark.parametrize("options", [{}, {"no_header": True}, {"keep": ["1-2"]}, {"ignore": ["4"]}])
+def test_the_features_are_not_guessed(read, options):
+    with pytest.raises(ValueError, match=r"no header to say .* `ignore`.* `keep`"):
+        read(PLAIN, "4", **options)
+
+
+def test_an_identifier_issued_class_by_class_is_no_feature(read):
+    rng = np.random.default_rng(0)
+    X, y = rng.normal(size=(40, 3)), rng.permutation(40) % 2
+    content = pd.DataFrame(X).assign(id=50_000 * y + rng.permutation(40) ** 2, y=y).to_csv(header=False, index=False)
+    for options in ({}, {"ignore": ["1"]}):
+        with pytest.raises(ValueError, match="column 4 looks like an index or an identifier"):
+            read(content, "5", **options)
+    assert read(content, "5", ignore=["4"]).X.tolist() == X.tolist()
 
 
 FORMS = {
     "numbers": (PLAIN, "4", {}),
     "words last": (WORDS, "4", {"name": "sonar.all-data"}),
     "words first": (each_row(WORDS, lambda *row: ",".join([row[3], *row[:3]])), "1", {"name": "set.data"}),
-    "numbers first": (each_row(PLAIN, lambda *row: ",".join([row[3], *row[:3]])), "1", {}),
+    "numbers first": (each_row(PLAIN, lambda *row: ",".join([row[3], *row[:3]])), "1", {"no_header": True}),
     "an id": (each_row(WORDS, lambda *row: ",".join([f"p{row[1]}", row[3], *row[:3]])), "2", {"ignore": ["1"]}),
     "spaces": (PLAIN.replace(",", " "), "4", {"name": "set.dat"}),
     "aligned": (each_row(WORDS, lambda *row: "".join(f"{cell:>7}" for cell in row) + " "), "4", {}),
@@ -45,8 +62,12 @@ FORMS = {
     "Windows": ("\ufeff" + PLAIN.replace("\n", ",\r\n") + "\r\n", "4", {}),
     "a title": ("Patients, by outcome\n\n" + PLAIN, "4", {}),
     "a comment": ("# a b c kind\n" + PLAIN.replace(",", " "), "4", {}),
-    "a header": ("a,b,c,kind\n" + PLAIN, "4", {}),
-    "a header and an index": (",a,b,c,kind\n" + each_row(PLAIN, lambda *row: ",".join([row[1], *row])), "5", {}),
+    "a header": ("a,b,c,kind\n" + PLAIN, "4", {"keep": None}),
+    "a header and an index": (
+        ",a,b,c,kind\n" + each_row(PLAIN, lambda *row: ",".join([row[1], *row])),
+        "5",
+        {"keep": None},
+    ),
     "a header that is said to be one": ("400,410,420,kind\n" + PLAIN, "4", {"header_row": 1}),
 }
 
@@ -54,7 +75,7 @@ FORMS = {
 @pytest.mark.parametrize("form", FORMS)
 def test_every_row_is_read(read, form):
     content, label, options = FORMS[form]
-    table = read(content, label, **options)
+    table = read(content, label, **{"keep": ["1-4"], **options})
     assert (table.X.tolist(), table.y.tolist()) == (X, Y)
 
 
@@ -62,14 +83,13 @@ def test_a_workbook_needs_no_header(tmp_path):
     with pd.ExcelWriter(tmp_path / "set.xlsx") as book:
         pd.DataFrame([["About"]]).to_excel(book, sheet_name="About", header=False, index=False)
         pd.DataFrame(X).assign(y=Y).to_excel(book, sheet_name="Data", header=False, index=False)
-    table = read_table(tmp_path / "set.xlsx", "4")
+    table = read_table(tmp_path / "set.xlsx", "4", keep=["1-3"])
     assert (table.X.tolist(), table.y.tolist()) == (X, Y)
 
 
-def test_what_is_skipped_or_may_be_an_id_is_noted(read):
-    rows = "".join(f"{842302 + 97 * (7 * k % 12)},{'MB'[k % 2]},{k}.5\n\n" for k in range(12))
-    notes = " ".join(read("Tumours\n" + rows, "2").notes)
-    assert all(each in notes for each in ("1 row(s) of text above it, from 'Tumours'", "11 empty", "Kept column 1,"))
+def test_what_is_skipped_is_noted(read):
+    notes = " ".join(read("Tumours\n" + WORDS.replace("\n", "\n\n"), "4", ignore=["1"]).notes)
+    assert all(each in notes for each in ("1 row(s) above row 2, from 'Tumours'", "3 empty", "Left out 'column 1'"))
 
 
 @pytest.mark.parametrize(
@@ -84,7 +104,7 @@ def test_what_is_skipped_or_may_be_an_id_is_noted(read):
 )
 def test_a_header_of_numbers_stays_a_header(read, header, label):
     table = read(f"{header}\n{PLAIN}", label)
-    assert (table.X.tolist(), table.y.tolist(), table.features, table.notes) == (X, Y, header.split(",")[:3], [])
+    assert (table.X.tolist(), table.y.tolist(), table.features) == (X, Y, header.split(",")[:3])
     with pytest.raises(ValueError, match=r"row 3, column 2 \('\w+'\) is empty"):
         read(f"{header}\n{PLAIN.replace('85', '')}", label)
 
@@ -92,8 +112,8 @@ def test_a_header_of_numbers_stays_a_header(read, header, label):
 def test_pandas_header_is_noted_where_it_could_be_a_sample(read):
     content = "0,1,2\n0,0,0\n0,1,1\n1,0,1\n1,1,0\n"
     table = read(content, "2")
-    assert table.y.tolist() == [-1, 1, 1, -1] and "`no_header`" in table.notes[0]
-    assert read(content, "2", no_header=True).y.tolist() == [1, -1, 1, -1, 1]
+    assert table.y.tolist() == [-1, 1, 1, -1] and table.notes == ["Took row 1 for the header."]
+    assert read(content, "2", no_header=True, keep=["1", "3"]).y.tolist() == [1, -1, 1, -1, 1]
 
 
 @pytest.mark.parametrize(
@@ -104,32 +124,32 @@ def test_pandas_header_is_noted_where_it_could_be_a_sample(read):
 def test_a_row_that_may_be_a_header_or_a_sample_is_not_guessed(read, content):
     with pytest.raises(ValueError, match=r"(?=.*`no_header`)(?=.*`header_row`)"):
         read(content, "3")
-    assert [len(read(content, "3", **each).y) for each in ({"no_header": True}, {"header_row": 1})] == [3, 2]
+    assert [len(read(content, "3", keep=["1-2"], **each).y) for each in ({"no_header": True}, {"header_row": 1})] == [
+        3,
+        2,
+    ]
 
 
 @pytest.mark.parametrize(
     ("content", "label", "message"),
     [
-        *((WORDS, label, "set `label` to the number") for label in (None, "class", "M", "2.25")),
-        (PLAIN, "0", "from 1"),
-        (PLAIN, "5", "from 1 to 4"),
-        (PLAIN, "85", "from 1 to 4"),
+        *((WORDS, label, "number, from 1") for label in (None, "class", "M", "R", "2.25")),
+        *((PLAIN, label, f"there is no column '{label}'") for label in ("0", "5", "85")),
         (PLAIN, "2", "column 2 must hold two classes"),
         (PLAIN.replace("148", "?"), "4", r"row 1, column 2 holds '\?'"),
-        (WORDS.replace("6,148,0.5", "?,?,?"), "4", r"row 1, column 1 holds '\?'"),
-        (2 * PLAIN.replace("6,148,0.5,1", "6"), "4", "row 1, column 2 is empty"),
-        (PLAIN.replace("0.5", "0,5"), "4", "row 1 has more cells"),
+        (WORDS.replace("6,148,0.5", "?,?,?"), "4", "row 1 may be the header or a sample"),
+        (2 * PLAIN.replace("6,148,0.5,1", "6"), "4", "row 1, column 4 has no label"),
+        (PLAIN.replace("0.5", "0,5"), "4", "row 1, column 5 holds"),
         (PLAIN.replace(",", " ").replace(" 85", ""), "4", "row 2, column 4 has no label"),
     ],
 )
-def test_a_fault_is_named_and_nobody_is_told_to_skip_samples(read, content, label, message):
-    with pytest.raises(ValueError, match=message) as caught:
+def test_a_fault_is_named(read, content, label, message):
+    with pytest.raises(ValueError, match=message):
         read(content, label)
-    assert "header_row" not in str(caught.value)
 
 
 def test_a_third_class_in_the_first_row_is_not_dropped_as_a_header(read):
-    with pytest.raises(ValueError, match="row 1 holds 'RR' in column 4"):
+    with pytest.raises(ValueError, match=r"'RR' \(first in row 1\).*`header_row`"):
         read(WORDS.replace("R", "RR", 1), "4")
 
 
