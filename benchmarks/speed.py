@@ -74,6 +74,9 @@ if part not in PARTS:
     raise ValueError(f"part must be one of {', '.join(PARTS)}, got {part!r}")
 # JAX would reserve three quarters of a GPU for this process, and leave too little for the contestants' processes.
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+# With the cache that `advbias run` turns on, a contestant would skip what an earlier one had compiled.
+os.environ["JAX_ENABLE_COMPILATION_CACHE"] = "false"
+jax.config.update("jax_enable_compilation_cache", False)
 report = Report("speed", out)
 
 # %% [markdown]
