@@ -49,6 +49,31 @@ def random_key(key: Any) -> None:
         raise ValueError(f"key must be one JAX random key, such as jax.random.key(0), got {reprlib.repr(key)}")
 
 
+def dense(name: str, values: Any) -> Any:
+    """NumPy would take a sparse matrix for a single object, and its dense form may not fit in memory."""
+    if hasattr(values, "todense"):
+        raise ValueError(
+            f"{name} is a sparse matrix ({type(values).__name__}); pass a dense array, as its .todense() gives"
+        )
+    return values
+
+
+def within_jax_range(name: str, values: ArrayLike) -> None:
+    """Unless it is set to 64 bits, JAX wraps a large integer around, and makes a large float infinite."""
+    array = np.asarray(values)
+    dtype = jax.dtypes.canonicalize_dtype(array.dtype)
+    if dtype == array.dtype:
+        return
+    with np.errstate(over="ignore"):
+        narrow = array.astype(dtype)
+    lost = narrow != array if dtype.kind in "iu" else np.isinf(narrow) & np.isfinite(array)
+    if lost.any():
+        raise ValueError(
+            f"{name} holds {array[lost][0]}, which JAX's {dtype} cannot; renumber or rescale the values, "
+            "or make the call inside `with jax.enable_x64():`"
+        )
+
+
 def finite(name: str, values: ArrayLike) -> None:
     bad = ~np.isfinite(values)
     if bad.any():

@@ -1,7 +1,6 @@
 """What a kernel predicts: ridge regression, and gradient flow on the squared loss at any time."""
 
 import math
-import warnings
 
 import jax.numpy as jnp
 import numpy as np
@@ -23,6 +22,7 @@ def kernel_predict(
 
     K may be singular. Directions whose eigenvalue is at the rounding level of `k_train` are left out, as a
     pseudo-inverse leaves them, once `time` exceeds the inverse of that level. Before then they magnify no error.
+    That level follows from the type of `k_train`, so keep a kernel in the type in which it was computed.
 
     Args:
         k_train: The kernel of the training inputs with themselves, (n, n).
@@ -41,11 +41,10 @@ def kernel_predict(
     kernel, y, across = _real("k_train", k_train), _real("targets", targets), _real("k_test", k_test)
     _check_shapes(kernel, y, across)
     times, level = _times(time), _rounding_level(kernel, np.asarray(k_train).dtype)
-    coarse = _rounding_level(kernel, np.dtype(np.float32))
     if np.abs(kernel - kernel.T).max() > max(level, _FLAW * np.abs(kernel).max()):
         raise ValueError("k_train must be symmetric, as the kernel of the training inputs with themselves is")
     kernel = _shifted((kernel + kernel.T) / 2, checks.non_negative("ridge", ridge))
-    if times.ndim == 0 and times == math.inf and _is_definite(_shifted(kernel, -max(level, coarse))):
+    if times.ndim == 0 and times == math.inf and _is_definite(_shifted(kernel, -level)):
         return across @ np.linalg.solve(kernel, y)  # Several times quicker than the eigenvectors.
     eigenvalues, vectors = np.linalg.eigh(kernel)
     if -eigenvalues[0] > max(level, _FLAW * eigenvalues[-1]):
@@ -54,12 +53,6 @@ def kernel_predict(
             f"{eigenvalues[0]:.3g} to {eigenvalues[-1]:.3g}"
         )
     level = max(level, -2 * eigenvalues[0])  # Rounding moves a zero up about as far as it moves another down.
-    if ((level < eigenvalues) & (eigenvalues < coarse)).any() and (times * coarse > 1).any():
-        warnings.warn(
-            "the answer rests on eigenvalues that float32 could not resolve. If k_train was ever float32, it is mostly "
-            "rounding: pass k_train.astype(np.float32), or a larger ridge. If it was always float64, ignore this",
-            stacklevel=2,
-        )
     shares = vectors.T @ y
     weights = [vectors @ (_gains(eigenvalues.clip(min=0), t, level) * shares.T).T for t in times.ravel().tolist()]
     return np.reshape([across @ each for each in weights], (*times.shape, len(across), *y.shape[1:]))
@@ -80,18 +73,11 @@ def _rounding_level(kernel: np.ndarray, dtype: np.dtype) -> float:
     The usual n·ε·‖K‖ suits the solver's float64, but in float32 it would discard most of a large kernel's spectrum.
     There, storing the entries costs at most ε·‖K‖, and the errors of their sums, being independent, add up as a row's.
     """
-    own, double = _epsilon(kernel, dtype), np.finfo(np.float64).eps
+    double = np.finfo(np.float64).eps
+    own = float(jnp.finfo(dtype).eps) if jnp.issubdtype(dtype, jnp.floating) and dtype.itemsize < 8 else double
     size = np.abs(kernel).max() or 1  # Squares of the entries themselves might overflow.
     rows = np.linalg.norm(kernel / size, axis=1)
     return float(size * (max(own, len(kernel) * double) * np.linalg.norm(rows) + 8 * own * rows.max()))
-
-
-def _epsilon(kernel: np.ndarray, dtype: np.dtype) -> float:
-    """The precision of the entries. A float32 kernel that was cast to float64 fills 24 bits, and not one more."""
-    if jnp.issubdtype(dtype, jnp.floating) and dtype.itemsize < 8:
-        return float(jnp.finfo(dtype).eps)
-    beyond = np.frexp(kernel)[0] * 2**23 % 1
-    return float(np.finfo(np.float32 if beyond.any() and not (2 * beyond % 1).any() else np.float64).eps)
 
 
 def _shifted(kernel: np.ndarray, by: float) -> np.ndarray:
@@ -109,7 +95,7 @@ def _is_definite(kernel: np.ndarray) -> bool:
 
 
 def _real(name: str, values: ArrayLike) -> np.ndarray:
-    array = np.asarray(values)
+    array = np.asarray(checks.dense(name, values))
     if array.dtype.kind in "cOSU":
         raise ValueError(f"{name} must be an array of real numbers, got a {type(values).__name__} of {array.dtype}")
     array = array.astype(np.float64, copy=False)
