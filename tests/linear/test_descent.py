@@ -1,4 +1,6 @@
 import math
+import re
+from functools import partial
 
 import jax
 import jax.numpy as jnp
@@ -100,9 +102,29 @@ def test_the_logistic_loss_keeps_its_digits_at_large_margins(margin):
 
 
 def test_the_logistic_loss_is_linear_far_on_the_wrong_side():
-    run = advbias.gdat([[1], [-1]], [1, -1], c=3, step_size=1, first_step_size=2000, steps=2, loss="logistic")
-    assert run.theta[:, 0].tolist() == [1000, 998]
-    assert np.exp(run.log_adv_loss) == pytest.approx([2000, 1996], rel=1e-14)
+    run = advbias.gdat([[1], [-1]], [1, -1], c=3, step_size=0.5, first_step_size=2000, steps=2, loss="logistic")
+    assert run.theta[:, 0].tolist() == [1000, 999]
+    assert np.exp(run.log_adv_loss) == pytest.approx([2000, 1998], rel=1e-14)
+
+
+@pytest.mark.parametrize("intercept", [False, True])
+@pytest.mark.parametrize("loss", ["logistic", "exponential"])
+def test_steps_that_raise_the_loss_are_refused_and_the_advised_one_lowers_it(loss, intercept):
+    rng, y = np.random.default_rng(0), np.tile([1, -1], 50)
+    X = (rng.normal(size=(100, 2)) + y[:, None] / 2) * [1, 1000]
+    run = partial(advbias.gdat, X, y, c=0.1, loss=loss, intercept=intercept)
+    with pytest.raises(FloatingPointError, match="GDAT diverged"):
+        run(step_size=0.1, steps=1000)
+    with pytest.raises(FloatingPointError, match="loss rose") as refusal:
+        run(step_size=0.1, steps=1)
+    advised = float(re.search(r"step_size to (\S+),", str(refusal.value))[1])
+    assert (np.diff(run(step_size=advised, steps=10, record=range(11)).log_adv_loss) < 0).all()
+
+
+@pytest.mark.parametrize("q", [1, 2, INF])
+def test_small_steps_may_chatter_above_the_start_where_zero_is_best(q):
+    run = advbias.gdat(*FIVE, c=2, q=q, step_size=0.05, steps=1000)
+    assert 0 < run.log_adv_loss[-1] < 0.5
 
 
 def test_q_near_one_stays_finite_and_near_q_one():

@@ -48,7 +48,8 @@ def gdat(
     """Gradient descent from θ = 0 on the adversarial loss mean_i ℓ(y_i·x_i·θ - c‖θ‖_p), with 1/p + 1/q = 1.
 
     It runs in float64 on the CPU, in one compiled loop that keeps only the recorded iterates. The data need not be
-    separable, and c may exceed the margin.
+    separable, and c may exceed the margin. Steps so large that the loss overflows, or ends above its start, raise a
+    `FloatingPointError`.
 
     Args:
         X: Samples, of shape (n, d).
@@ -67,13 +68,18 @@ def gdat(
         loss: "exponential", the paper's ℓ(m) = exp(-m), or "logistic", ℓ(m) = log(1 + exp(-m)). The logged losses
             are of the same ℓ.
 
+    Returns:
+        For k recorded iterations, `.theta` of shape (k, d), and `.t`, `.log_clean_loss`, `.log_adv_loss` and
+        `.intercept` of shape (k,).
+
     Example:
         >>> theta = advbias.gdat([[4, 5], [-4, -5]], [1, -1], c=1, q=np.inf, step_size=0.001, steps=1000).theta[-1]
         >>> print((theta / np.linalg.norm(theta)).round(2))  # Along (4, 5) - (1, 1), as the robust SVM is.
         [0.6 0.8]
     """
-    return descend(
-        signed_samples(X, y),
+    Z = signed_samples(X, y)
+    run = descend(
+        Z,
         c=c,
         q=q,
         step_size=step_size,
@@ -85,6 +91,18 @@ def gdat(
         signs=label_signs(y) if intercept else None,
         loss=loss,
     )
+    # A step below 2/curvature lowers the loss of the samples as it perturbs them. If the loss still ends higher, the
+    # cause is the kink of ‖θ‖_p or the chosen first step, and both belong to the algorithm.
+    d, at_zero = Z.shape[1], c * Z.shape[1] * math.sqrt(smoothing)
+    longest_squared = (norms.norm(Z, 2).max() + c * d ** max(0, 1 / 2 - 1 / q)) ** 2 + intercept
+    curvature = longest_squared if loss == "exponential" else longest_squared / 4
+    log_start = at_zero if loss == "exponential" else math.log(np.logaddexp(0, at_zero))
+    if run.log_adv_loss[-1] > log_start + 1e-9 and step_size * curvature > 2:
+        raise FloatingPointError(
+            f"GDAT diverged: by iteration {run.t[-1]} the log of the loss rose from {log_start:.3g} to "
+            f"{run.log_adv_loss[-1]:.3g}. Lower step_size to {1 / curvature:.2g}, or scale X into the unit ball"
+        )
+    return run
 
 
 def descend(
@@ -101,7 +119,10 @@ def descend(
     signs: np.ndarray | None = None,
     loss: Loss = "exponential",
 ) -> Trajectory:
-    """`gdat` on the signed samples z_i = y_i·x_i. For an intercept, pass the labels ±1 as `signs`."""
+    """`gdat` on the signed samples z_i = y_i·x_i. For an intercept, pass the labels ±1 as `signs`.
+
+    It also returns a run whose loss rose, to show what too large a step does.
+    """
     norms.dual_exponent(q)
     c, smoothing = checks.non_negative("the radius c", c), checks.non_negative("smoothing", smoothing)
     eta = checks.positive("step_size", step_size)

@@ -6,8 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from advbias import checks
-from advbias.linear.certified import RESOLUTION, Margin, MarginProgram, least_margin  # noqa: F401  (released here)
-from advbias.linear.cones import cone_norm, solve  # noqa: F401  (released here)
+from advbias.linear.certified import Margin, MarginProgram, least_margin
 from advbias.linear.samples import label_signs, signed_samples
 
 
@@ -27,8 +26,9 @@ def max_margin(X: ArrayLike, y: ArrayLike, q: float = 2, *, intercept: bool = Fa
         intercept: Score x·θ + b, with any b. Otherwise separators pass through the origin.
 
     Returns:
-        `.margin`, `.direction` with unit p-norm, `.intercept`, and `.weights` a with γ_q = ‖Σ_i a_i·y_i·x_i‖_q.
-        That norm is `.ceiling`. If it and `.margin` differ before the sixth digit, `UncertifiedMarginWarning` says so.
+        `.margin`, `.direction` of shape (d,) and unit p-norm, `.intercept`, and `.weights` a of shape (n,), with
+        γ_q = ‖Σ_i a_i·y_i·x_i‖_q. That norm is `.ceiling`. If it and `.margin` differ before the sixth digit,
+        `UncertifiedMarginWarning` says so.
 
     Example:
         >>> best = advbias.max_margin([[3, 4], [-3, -4]], [1, -1])
@@ -58,8 +58,8 @@ def robust_svm(X: ArrayLike, y: ArrayLike, *, c: float, q: float, intercept: boo
             So it counts in the 2-norm, ‖θ‖² + b² = 1, and not in ‖θ‖_p.
 
     Returns:
-        `.margin`, and `.direction` and `.intercept`, which together have unit 2-norm and are the limit of GDAT.
-        `.ceiling` is the dual bound on the margin, which is checked as in `max_margin`.
+        `.margin`, and `.direction` of shape (d,) and `.intercept`, which together have unit 2-norm and are the limit of
+        GDAT. `.ceiling` is the dual bound on the margin, which is checked as in `max_margin`.
 
     Example:
         >>> best = advbias.robust_svm([[4, 5], [-4, -5]], [1, -1], c=1, q=np.inf)

@@ -8,7 +8,7 @@ from advbias import checks
 
 def signed_samples(X: ArrayLike, y: ArrayLike) -> np.ndarray:
     """The (n, d) float64 matrix with rows z_i = y_i·x_i, from labels ±1 or 0/1."""
-    X, y = np.asarray(X, dtype=np.float64), np.asarray(y)
+    X, y = np.asarray(checks.dense("X", X), dtype=np.float64), np.asarray(checks.dense("y", y))
     if X.ndim != 2 or X.size == 0:
         raise ValueError(f"X must have shape (samples, features) and not be empty, got shape {X.shape}")
     if y.shape != X.shape[:1]:
