@@ -1,16 +1,10 @@
 """Margins from kernels, against cone programs on the explicit features."""
 
-import math
-from functools import partial
-
-import jax
-import jax.numpy as jnp
 import numpy as np
 import pytest
-from jax.flatten_util import ravel_pytree
 
 import advbias
-from advbias.kernels.margins import combined_features, kernel_factor, kernel_margin, robust_tangent_margin
+from advbias.kernels.margins import kernel_factor, kernel_margin
 
 
 def separable(seed, n, d, gap=0.3):
@@ -18,24 +12,6 @@ def separable(seed, n, d, gap=0.3):
     X, normal = rng.normal(size=(n, d)), rng.normal(size=d)
     y = np.sign(X @ normal)
     return X + gap * y[:, None] * normal / np.linalg.norm(normal), y
-
-
-def linear(w, x):
-    return x @ w
-
-
-def network(params, x):
-    return jnp.tanh(x @ params["w"]) @ params["v"]
-
-
-def network_weights(d):
-    rng = np.random.default_rng(0)
-    return {"w": rng.normal(size=(d, 6)).astype(np.float32), "v": rng.normal(size=(6, 1)).astype(np.float32)}
-
-
-def explicit_features(anchor, x):
-    flat, rebuild = ravel_pytree(anchor)
-    return np.asarray(jax.jit(jax.jacrev(lambda flat: network(rebuild(flat), x)[:, 0]))(flat))
 
 
 def test_the_factor_restores_a_float32_kernel_that_is_barely_indefinite():
@@ -92,68 +68,3 @@ def test_rounding_does_not_separate_what_is_not_separable(dtype):
 def test_bad_input_is_named(k, y, cause):
     with pytest.raises(ValueError, match=cause):
         kernel_margin(k, y)
-
-
-def test_combined_features_are_those_of_the_explicit_jacobian():
-    x, anchor, weights = separable(0, 5, 3)[0].astype(np.float32), network_weights(3), np.arange(5.0) - 2
-    combined = ravel_pytree(combined_features(network, anchor, x, weights))[0]
-    np.testing.assert_allclose(combined, weights @ explicit_features(anchor, x), atol=1e-5)
-
-
-def attack_on_linear(x, y, eps, norm):
-    def attack(w):
-        labels = (y > 0).astype(int)
-        return advbias.pgd(partial(linear, w), x, labels, eps=eps, norm=norm, steps=1, step_size=eps, bounds=None)
-
-    return attack
-
-
-@pytest.mark.parametrize("norm", [2, math.inf])
-def test_cutting_planes_find_the_robust_svm_of_a_linear_model(norm):
-    X, y = separable(1, 12, 4, gap=0.6)
-    x, eps = X.astype(np.float32), 0.7 * advbias.max_margin(X, y, norm).margin
-    found = robust_tangent_margin(linear, jnp.ones(4), x, y, attack_on_linear(x, y, eps, norm), rounds=12)
-    expected = advbias.robust_svm(X, y, c=eps, q=norm)
-    assert [found.margin, found.ceiling] == pytest.approx([expected.margin] * 2, abs=1e-4)
-    np.testing.assert_allclose(found.direction, expected.direction, atol=1e-2)
-    np.testing.assert_array_equal(x, X.astype(np.float32))
-
-
-def test_cutting_planes_bracket_and_reach_the_margin_of_a_network_under_an_exhaustive_attack():
-    X, y = separable(2, 6, 2, gap=1.0)
-    x, anchor, angles = X.astype(np.float32), network_weights(2), np.linspace(0, 2 * np.pi, 16, endpoint=False)
-    allowed = (x[:, None] + 0.4 * np.stack([np.cos(angles), np.sin(angles)], axis=1)).astype(np.float32)
-    features = explicit_features(anchor, allowed.reshape(-1, 2))
-    best = advbias.max_margin(features, np.repeat(y, 16))
-
-    def attack(direction):
-        scores = y[:, None] * (features @ np.asarray(ravel_pytree(direction)[0])).reshape(6, 16)
-        return allowed[range(6), scores.argmin(axis=1)]
-
-    early, late = (robust_tangent_margin(network, anchor, x, y, attack, rounds=rounds) for rounds in (1, 10))
-    assert early.margin < best.margin < early.ceiling
-    assert 0 < early.least_cosine <= ravel_pytree(early.direction)[0] @ best.direction < late.least_cosine
-    assert [late.margin, late.ceiling] == pytest.approx([best.margin] * 2, rel=1e-3)
-
-
-def test_an_attack_that_nothing_withstands_is_named():
-    x, y = np.array([[1.0], [-1.0]], np.float32), np.array([1, -1])
-    with pytest.raises(ValueError, match="lower its radius"):
-        robust_tangent_margin(linear, jnp.ones(1), x, y, attack_on_linear(x, y, 2.0, 2), rounds=3)
-
-
-def test_integer_inputs_keep_fractional_coefficients_and_attacks():
-    def f(w, x):
-        return x @ w
-
-    w, x, y = np.ones(1, np.float32), np.array([[2], [-2]]), np.array([1, -1])
-    assert combined_features(f, w, x, [0.25, -0.5]).tolist() == [1.5]
-    found = robust_tangent_margin(f, w, x, y, lambda _: x - 0.5 * y[:, None], rounds=2)
-    assert (found.margin, found.ceiling) == pytest.approx((1.5, 1.5))
-    with pytest.raises(ValueError, match="x must be one array"):
-        robust_tangent_margin(f, w, {"a": x, "b": x}, y, lambda _: x, rounds=1)
-
-
-def test_a_complex_direction_raises_the_output():
-    direction = combined_features(lambda c, x: (x @ c).imag, np.ones(1, np.complex64), np.float32([[2]]), [1])
-    assert direction.tolist() == [2j]

@@ -6,9 +6,8 @@ import pytest
 
 import advbias
 from advbias._engine import compiling
-from advbias.kernels.margins import combined_features, robust_tangent_margin
 
-W, X, Y = np.ones((2, 1), np.float32), np.float32([[1, 0], [-1, 1]]), [1, -1]
+W, X = np.ones((2, 1), np.float32), np.float32([[1, 0], [-1, 1]])
 
 
 def linear(w, x):
@@ -18,8 +17,6 @@ def linear(w, x):
 JOBS = {
     "empirical_ntk": lambda: advbias.empirical_ntk(linear, W, X),
     "eigenvector_images": lambda: advbias.eigenvector_images(linear, W, X, output=0, count=1, steps=1),
-    "combined_features": lambda: combined_features(linear, W, X, Y),
-    "robust_tangent_margin": lambda: robust_tangent_margin(linear, W, X, Y, lambda _: X, rounds=1),
 }
 
 

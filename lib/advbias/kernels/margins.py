@@ -1,23 +1,14 @@
 """Classifiers of widest margin on features that are known through their kernel. Labels are ±1."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy.optimize import nnls
 
 from advbias import checks
-from advbias._engine.compiling import compiled
-from advbias.kernels import arguments
-from advbias.kernels.empirical import empirical_ntk
-from advbias.models import Forward, Params
 
 _NEW_SAMPLES = 256  # Added to the working set in each pass.
-_COPIES = 4  # The perturbed inputs that are remembered, for each clean one.
 
 
 @dataclass(frozen=True)
@@ -26,23 +17,6 @@ class KernelMargin:
 
     margin: float
     coefficients: np.ndarray
-
-
-@dataclass(frozen=True)
-class RobustMargin:
-    """A unit direction θ in the parameters, its margin under the attack, and a margin that no direction exceeds."""
-
-    direction: Params
-    margin: float
-    ceiling: float
-
-    @property
-    def least_cosine(self) -> float:
-        """A lower bound on θ·θ*, where θ* has the best margin γ*, if the attack is exact.
-
-        ceiling·θ and γ*·θ* both lie in the hull of the signed features, so θ·θ* ≥ γ*/ceiling and θ·θ* ≥ margin/γ*.
-        """
-        return float(np.sqrt(np.clip(self.margin / self.ceiling, 0, 1)))
 
 
 def kernel_factor(k: ArrayLike) -> np.ndarray:
@@ -62,6 +36,7 @@ def kernel_margin(k: ArrayLike, y: ArrayLike) -> KernelMargin:
 
     γ is the distance from 0 to the hull of the y_i·φ(x_i). Only samples that fall inside the margin join the search
     for the nearest point, so ten thousand samples are within reach.
+    `k` has the shape (n, n), and `y` and the result's `.coefficients` have (n,).
 
     Example:
         >>> print(f"{li.kernel_margin([[25, -25], [-25, 25]], [1, -1]).margin:.3f}")  # The kernel of ±(3, 4).
@@ -84,58 +59,8 @@ def kernel_margin(k: ArrayLike, y: ArrayLike) -> KernelMargin:
         working = np.concatenate([working, inside])
 
 
-@jax.default_matmul_precision("highest")  # With a GPU's default, TF32, it would not match the kernel.
-def combined_features(f: Forward, anchor: Params, x: Any, coefficients: ArrayLike) -> Params:
-    """Σ_i coefficients[i]·φ(x_i), shaped like the parameters, where φ(x) is the gradient of f's one output."""
-    total = jax.grad(lambda params, x, weights: f(params, x).reshape(len(x)) @ weights)
-    values = (anchor, arguments.batch("x", x, f, anchor), np.asarray(coefficients, float))
-    # For a complex weight, JAX's gradient is the conjugate of the direction of steepest ascent.
-    return jax.tree.map(jnp.conj, compiled(total, *values)(*values))
-
-
-@jax.default_matmul_precision("highest")
-def robust_tangent_margin(
-    f: Forward, anchor: Params, x: np.ndarray, y: ArrayLike, attack: Callable[[Params], Any], *, rounds: int
-) -> RobustMargin:
-    """Maximise min over i and δ of y_i·φ(x_i + δ)·θ over ‖θ‖ = 1, by cutting planes.
-
-    Each round takes the widest margin on the inputs met so far, which is a ceiling, and attacks that classifier.
-    The attacked inputs replace those of least weight, so every round runs the same compiled programs.
-
-    Args:
-        f: `f(params, x)`, with one output. φ(x) is its gradient in the parameters, at `anchor`.
-        anchor: A pytree of floating-point arrays.
-        x: Inputs, of shape (n, ...).
-        y: Labels ±1, of shape (n,).
-        attack: `attack(θ)` gives the n perturbed inputs that lower y_i·φ(x_i + δ)·θ most.
-        rounds: How often to attack. The round whose margin came closest to its ceiling is returned.
-    """
-    x = arguments.batch("x", x, f, anchor)
-    signs, best = _signs(y, len(x)), list[RobustMargin]()
-    points, labels = np.concatenate([x] * _COPIES), np.tile(signs, _COPIES)
-    for _ in range(checks.count("rounds", rounds, least=1)):
-        widest = kernel_margin(empirical_ntk(f, anchor, points), labels)
-        if widest.margin == 0:
-            raise ValueError("no classifier on the tangent features withstands the attack: lower its radius")
-        direction = combined_features(f, anchor, points, widest.coefficients)
-        attacked = np.asarray(attack(direction))
-        found = RobustMargin(direction, float((signs * _scores(f, anchor, direction, attacked)).min()), widest.margin)
-        best = [max([*best, found], key=lambda each: each.margin / each.ceiling)]
-        idle = np.argsort(np.abs(widest.coefficients), kind="stable")[: len(x)]
-        points = points.astype(np.result_type(points, attacked), copy=False)  # Integers would undo the attack.
-        points[idle], labels[idle] = attacked, signs
-    return best[0]
-
-
-def _scores(f: Forward, anchor: Params, direction: Params, x: np.ndarray) -> np.ndarray:
-    def along(anchor: Params, direction: Params, x: jax.Array) -> jax.Array:
-        return jax.jvp(lambda params: f(params, x).reshape(len(x)), (anchor,), (direction,))[1]
-
-    return np.asarray(compiled(along, anchor, direction, x)(anchor, direction, x))
-
-
 def nearest_point(Z: np.ndarray) -> np.ndarray:
-    """The weights, with sum 1, of the shortest mean of Z's rows.
+    """The weights (n,), with sum 1, of the shortest mean of the rows of Z, which is (n, d).
 
     ‖Zᵀa‖² + (Σa - 1)² is least, over a ≥ 0, at a multiple of them.
     """
@@ -145,7 +70,7 @@ def nearest_point(Z: np.ndarray) -> np.ndarray:
 
 
 def _square(k: ArrayLike) -> np.ndarray:
-    kernel = np.asarray(k)
+    kernel = np.asarray(checks.dense("k", k))
     if kernel.ndim != 2 or kernel.shape[0] != kernel.shape[1] or kernel.size == 0:
         raise ValueError(f"k must be a square matrix that is not empty, got shape {kernel.shape}")
     checks.finite("k", kernel)
