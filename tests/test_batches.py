@@ -45,7 +45,6 @@ def assert_same(actual, expected):
         (tuple(map(tuple, TOKENS)), TOKENS),
         (list(jnp.arange(3)), np.arange(3)),
         (range(3), np.arange(3)),
-        ([[TOKENS[0], TOKENS[1]], [TOKENS[2], TOKENS[3]]], TOKENS.reshape(2, 2, 3)),
         (pd.DataFrame(TOKENS), TOKENS),
         ({"tokens": TOKENS.tolist(), "mask": MASK, "types": None}, {"tokens": TOKENS, "mask": MASK, "types": None}),
         (OrderedDict(b=TOKENS, a=[1.0] * 4), OrderedDict(b=TOKENS, a=np.ones(4))),
@@ -56,24 +55,22 @@ def assert_same(actual, expected):
     ],
 )
 def test_a_batch_keeps_its_structure_and_its_kinds_of_number(given, expected):
-    assert_same(batches.checked("x", given, of_one_array), expected)
+    assert_same(batches.checked("x", given, lambda x: jax.tree.leaves(x)[0]), expected)
 
 
 @pytest.mark.parametrize("kind", [list, tuple])
 @pytest.mark.parametrize("count", [1, 2, 3, 4])
-def test_the_model_decides_between_examples_and_inputs(kind, count):
+def test_a_list_of_arrays_is_several_inputs_or_refused(kind, count):
     tokens, mask = TOKENS[:count], MASK[:count]
-    with pytest.warns(UserWarning, match=f"read as {count} examples"):
-        assert_same(batches.checked("x", kind(tokens), of_one_array), tokens)
-    for model in (of_a_pair, by_index):
+    with pytest.raises(ValueError, match=r"pass np\.stack\(x\)"):
+        batches.checked("x", kind(tokens), of_one_array)
+    for model in (of_a_pair, by_index, jax.vmap(lambda pair: pair[0] * pair[1])):
         assert_same(batches.checked("x", kind([tokens, mask]), model), kind([tokens, mask]))
-        assert_same(batches.checked("x", kind([tokens.tolist(), mask.tolist()]), model), kind([tokens, mask]))
 
 
-def test_examples_are_assumed_if_the_model_runs_on_both_or_on_neither():
-    for model in (jax.vmap(lambda pair: pair[0] * pair[1]), lambda x: x.no_such_attribute):
-        with pytest.warns(UserWarning, match="read as 2 examples.*pass a dict"):
-            assert batches.checked("x", (TOKENS, TOKENS), model).shape == (2, 4, 3)
+def test_keys_keep_their_order():
+    x = batches.checked("x", {"b": UserDict(z=TOKENS, y=MASK), "a": {"d": MASK, "c": MASK}}, of_one_array)
+    assert [[*x], [*x["b"]], [*x["a"]]] == [["b", "a"], ["z", "y"], ["d", "c"]]
 
 
 def test_rows_can_be_taken_and_stacked_again():
@@ -93,10 +90,12 @@ def test_rows_can_be_taken_and_stacked_again():
         ([[1, 2], [3]], "x has rows of different lengths; pad"),
         ({"tokens": [[1, 2], [3]]}, r"x\['tokens'\] has rows of different lengths"),
         ([np.ones(k) for k in range(1, 300)], r"^.{0,300}pad them"),
-        ([{"tokens": row} for row in TOKENS], "x is a list of mappings"),
+        ([{"tokens": row} for row in TOKENS], "one mapping of arrays"),
         (["a text", "another"], "x must hold numbers"),
         ({"day": np.zeros(4, "datetime64[D]")}, r"x\['day'\] must hold numbers"),
         ({"a": (TOKENS, np.full(4, np.inf))}, r"x\['a'\]\[1\] holds NaN or infinite"),
+        *((np.array([5, large]), "JAX's .* cannot") for large in (2**31, -(2**31) - 1, 1e39, 1e39j)),
+        ({"ids": np.array([2**32], np.uint64)}, r"x\['ids'\] holds 4294967296, which JAX's uint32 cannot"),
         ({"keys": jax.random.split(jax.random.key(0))}, "key_data"),
     ],
 )

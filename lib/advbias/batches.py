@@ -1,9 +1,7 @@
 """A batch of examples: one array, or a pytree of arrays that share their first axis, such as tokens and their mask."""
 
 import reprlib
-import warnings
 from collections.abc import Callable, Mapping
-from contextlib import suppress
 from typing import Any
 
 import jax
@@ -11,14 +9,17 @@ import jax.numpy as jnp
 import numpy as np
 
 from advbias import checks
+from advbias.models import HiddenState, refusing_hidden_state
+from advbias.ordering import KeyOrder, with_keys
 
 Batch = Any
 
 
 def checked(name: str, x: Any, model: Callable[[Batch], Any]) -> Batch:
-    """`x` as finite NumPy arrays with at least one example. `model` decides what a list or a tuple means."""
-    if type(x) in (list, tuple) and x:
-        x = _examples_or_inputs(name, x, model)
+    """`x` as finite NumPy arrays with at least one example, and with its keys in their order.
+
+    Nested lists of numbers are one array. A list or tuple of arrays is several inputs, and `model` must take it.
+    """
     x = _arrays(name, x)
     lengths = {name + jax.tree_util.keystr(path): len(leaf) for path, leaf in jax.tree.leaves_with_path(x)}
     if not lengths:
@@ -28,6 +29,8 @@ def checked(name: str, x: Any, model: Callable[[Batch], Any]) -> Batch:
             f"the arrays in {name} must each have a row for every example, got lengths {reprlib.repr(lengths)}. "
             "If each is an example, pad them to one length, stack them, and pass a mask"
         )
+    if type(x) in (list, tuple):
+        _check_takes_several(name, x, model)
     return x
 
 
@@ -43,51 +46,35 @@ def stacked(examples: list[Batch]) -> Batch:
     return jax.tree.map(lambda *leaves: np.stack(leaves), *examples)
 
 
-def _examples_or_inputs(name: str, items: list | tuple, model: Callable[[Batch], Any]) -> Any:
-    """One array if the items are examples, which they are unless the model runs only on them as several inputs."""
-    first = _stack(items[:1])
-    length = 1 if first is None or first.ndim < 2 else first.shape[1]
-    count = min({2, 3, 4, 5} - {len(items), length})  # No other axis can then pass for the examples'.
-    if first is None or not _takes(model, first, count):
-        with suppress(ValueError):
-            inputs = type(items)(_arrays(name, item) for item in items)
-            if _takes(model, inputs, count):
-                return inputs
-    if type(items) is list and all(isinstance(item, Mapping) for item in items):
-        raise ValueError(f"{name} is a list of mappings, which the model does not take; pass one mapping of arrays")
-    if (stack := _stack(items)) is None:
-        return items
-    if getattr(items[0], "ndim", 0):
-        warnings.warn(
-            f"{name} is a {type(items).__name__} of arrays, read as {len(items)} examples; to say so, pass "
-            f"np.stack({name}). If they are several inputs, pass a dict",
-            stacklevel=4,
-        )
-    return stack
-
-
-def _stack(items: list | tuple) -> np.ndarray | None:
-    with suppress(ValueError, TypeError):
-        stack = np.asarray(items)
-        return stack if _is_numeric(stack) else None
-    return None
-
-
-def _takes(model: Callable[[Batch], Any], x: Batch, count: int) -> bool:
-    """Whether the model maps so many rows like those of `x` to as many outputs."""
-    with suppress(Exception):  # A model may fail on the wrong kind of input in any way.
-        shapes = jax.tree.map(lambda leaf: jax.ShapeDtypeStruct((count, *leaf.shape[1:]), leaf.dtype), x)
-        return jax.tree.leaves(jax.eval_shape(lambda x: model(x), shapes))[0].shape[0] == count
-    return False
+def _check_takes_several(name: str, x: list | tuple, model: Callable[[Batch], Any]) -> None:
+    """Such a list is often meant as examples, and the model's own error would not say so."""
+    count, in_order = 3 if len(x) == 2 else 2, KeyOrder.of(x)  # The list's length cannot then pass for the batch's.
+    refusal = ValueError(
+        f"{name} is a {type(x).__name__}, so it holds {len(x)} inputs for each example, and the model fails on those. "
+        f"If its items are examples, pass np.stack({name}), or one mapping of arrays"
+    )
+    shapes = jax.tree.map(lambda leaf: jax.ShapeDtypeStruct((count, *leaf.shape[1:]), leaf.dtype), x)
+    try:
+        with refusing_hidden_state():
+            outputs = jax.eval_shape(lambda x: model(in_order(x)), shapes)
+    except HiddenState:
+        raise
+    except Exception as error:  # A model may fail on the wrong kind of input in any way.
+        raise refusal from error
+    if jax.tree.leaves(outputs)[0].shape[:1] != (count,):
+        raise refusal
 
 
 def _arrays(name: str, x: Any) -> Batch:
-    def converted(path: tuple, leaf: Any) -> Batch:
-        where = name + jax.tree_util.keystr(path)
+    if _is_nested_list(checks.dense(name, x)):
+        return _array(name, x)
+    if jax.tree_util.all_leaves([x]):
         # What a tokenizer returns is a mapping, but no pytree.
-        return _arrays(where, dict(leaf)) if isinstance(leaf, Mapping) else _array(where, leaf)
-
-    return jax.tree.map_with_path(converted, x, is_leaf=_is_nested_list)
+        return _arrays(name, dict(x)) if isinstance(x, Mapping) else _array(name, x)
+    converted = jax.tree.map_with_path(
+        lambda path, part: _arrays(name + jax.tree_util.keystr(path), part), x, is_leaf=lambda node: node is not x
+    )
+    return with_keys(converted, tuple(x)) if isinstance(x, Mapping) else converted
 
 
 def _is_nested_list(node: Any) -> bool:
@@ -109,6 +96,7 @@ def _array(name: str, values: Any) -> np.ndarray:
     if array.ndim < 1 or len(array) == 0:
         raise ValueError(f"{name} must be a batch of at least one input, got shape {array.shape}")
     checks.finite(name, array)
+    checks.within_jax_range(name, array)
     return array
 
 

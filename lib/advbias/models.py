@@ -2,7 +2,7 @@
 
 import reprlib
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -11,10 +11,19 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from advbias import checks
+from advbias._engine.program import trace
+from advbias.ordering import KeyOrder
+
 Params = Any  # Any pytree.
 Model = Callable[[jax.Array], jax.Array]  # model(x) -> logits
 Forward = Callable[..., Any]  # f(params, x) -> logits
 _BY_PATH = 'For any model, wrt=jax.tree.map_with_path(lambda path, _: "name" in str(path), params) selects by name'
+_NNX_SPLIT = (
+    "Flax NNX: graph, params, rest = nnx.split(model, nnx.Param, ...), "
+    "with f = lambda p, x: nnx.merge(graph, p, rest)(x)"
+)
+_ARRAYS = (np.ndarray, np.generic, jax.Array)
 
 
 @jax.tree_util.register_dataclass
@@ -39,23 +48,31 @@ class Remembered(partial):
     notes: dict[Any, Any]
 
 
-def split_trainable(params: Params, wrt: Any = None) -> tuple[Params, Callable[[Params], Params]]:
+def split_trainable(
+    params: Params, wrt: Any = None, *, check_values: bool = True
+) -> tuple[Params, Callable[[Params], Params]]:
     """`params` with None for each leaf that is no weight or is not in `wrt`, and the function that puts those back.
 
-    An Equinox module, for one, holds activation functions among its leaves, and Python floats such as a dropout rate.
-    A complex weight becomes a real array, whose last axis holds its two parts. Gradients, inner products and
-    optimizers then need no conjugate.
+    That function also restores the order of each dictionary's keys. A complex weight becomes a real array, whose last
+    axis holds its two parts. Gradients, inner products and optimizers then need no conjugate.
     """
-    chosen = _chosen(params, wrt)
+    _refuse_shared_variables(params)
+    chosen, in_order = _chosen(params, wrt), KeyOrder.of(params)
     _refuse_running_statistics(jax.tree.map(lambda leaf, is_chosen: leaf if is_chosen else None, params, chosen))
     params = jax.tree.map(_traceable, params, chosen)
     has_arrays = any(_is_inexact_array(leaf) for leaf in jax.tree.leaves(params))
 
-    def as_weight(path: tuple, leaf: Any, is_chosen: bool) -> jax.Array | None:
-        is_setting = has_arrays and any(isinstance(key, jax.tree_util.GetAttrKey) for key in path)
-        if not (is_chosen and (_is_inexact_array(leaf) or (isinstance(leaf, float | complex) and not is_setting))):
+    def as_weight(path: tuple, leaf: Any, is_chosen: bool, in_equinox: bool) -> jax.Array | None:
+        if not is_chosen or (in_equinox and has_arrays and not hasattr(leaf, "shape")):
+            return None  # Equinox's own rule: a Python number, such as a dropout rate, is a setting.
+        name = "params" + jax.tree_util.keystr(path)
+        if not _is_weight(name, leaf, has_arrays and any(isinstance(key, jax.tree_util.GetAttrKey) for key in path)):
             return None
-        weight = jnp.asarray(leaf, jnp.result_type(leaf))
+        if check_values and not isinstance(leaf, jax.core.Tracer):
+            checks.finite(name, leaf)
+            checks.within_jax_range(name, leaf)
+        # JAX may share a NumPy array's memory, which its owner can change in place.
+        weight = jnp.asarray(leaf.copy() if isinstance(leaf, np.ndarray) else leaf, jnp.result_type(leaf))
         return jnp.stack([weight.real, weight.imag], axis=-1) if jnp.iscomplexobj(weight) else weight
 
     def as_leaf(old: Any, weight: jax.Array | None) -> Any:
@@ -63,11 +80,73 @@ def split_trainable(params: Params, wrt: Any = None) -> tuple[Params, Callable[[
             return old
         return jax.lax.complex(weight[..., 0], weight[..., 1]) if np.iscomplexobj(old) else weight
 
-    trainable = jax.tree.map_with_path(as_weight, params, chosen)
+    trainable = jax.tree.map_with_path(as_weight, params, chosen, _in_equinox(params))
     if not jax.tree.leaves(trainable):
         source, remedy = ("params holds", "") if wrt is None else ("wrt selects", f". {_BY_PATH}")
         raise ValueError(f"{source} no floating-point array, so there is nothing to differentiate{remedy}")
-    return trainable, lambda new: jax.tree.map(as_leaf, params, new)
+    return trainable, lambda new: in_order(jax.tree.map(as_leaf, params, new))
+
+
+def check_reads(outputs: Callable[[Params], Any], weights: Params) -> None:
+    """A model that keeps its own weights, and ignores those that it is given, would have a kernel of zeros."""
+    # It may branch on values, as it can outside jit.
+    with suppress(jax.errors.JAXTypeError, jax.errors.JAXIndexError), refusing_hidden_state():
+        program = trace(outputs, weights, calls=("jit", "remat2"))[0]
+        reached = set(program.arguments)
+        for op in program.ops:
+            if not reached.isdisjoint(op.inputs):
+                reached.update(op.outputs)
+        if reached.isdisjoint(program.outputs):
+            raise ValueError(
+                "f never reads params, or none that wrt selects, so its outputs have no gradient in them. "
+                "f(params, x) must compute with the params that it is given, and not with a model's own weights"
+            )
+
+
+def _is_weight(name: str, leaf: Any, is_attribute: bool) -> bool:
+    """Functions, text, booleans and random keys are not. What may or may not be meant as a weight is refused."""
+    otherwise = "if not, keep it inside f, or out of the kernel's wrt"
+    if hasattr(leaf, "shape") and not isinstance(leaf, _ARRAYS):
+        raise ValueError(
+            f"{name} is a {type(leaf).__name__}, but params must hold NumPy or JAX arrays. "
+            "Keras: pass [v.value for v in model.trainable_variables], "
+            "with f = lambda p, x: model.stateless_call(p, model.non_trainable_variables, x)[0]"
+        )
+    dtype = leaf.dtype if isinstance(leaf, _ARRAYS) else np.dtype(object)
+    if type(leaf) is int or (jnp.issubdtype(dtype, jnp.integer) and dtype != np.uint32):
+        raise ValueError(
+            f"{name} is of integer type, so it has no gradient. If it is a weight, make it floating-point; {otherwise}"
+        )
+    if type(leaf) in (float, complex) and is_attribute:
+        raise ValueError(
+            f"{name} is a Python number inside an object. If it is a weight, make it an array; {otherwise}"
+        )
+    return _is_inexact_array(leaf) or isinstance(leaf, float | complex)
+
+
+def _in_equinox(params: Params) -> Params:
+    """A boolean for each leaf."""
+    is_module = partial(_descends_from, "equinox", ("Module",))
+    return jax.tree.map(lambda part: jax.tree.map(lambda _: is_module(part), part), params, is_leaf=is_module)
+
+
+def _descends_from(package: str, names: tuple[str, ...], node: Any) -> bool:
+    """`isinstance`, for a package that need not be installed."""
+    return any(each.__name__ in names and each.__module__.startswith(package) for each in type(node).__mro__)
+
+
+def _refuse_shared_variables(params: Params) -> None:
+    """In Flax NNX, an object that occurs twice ties its weights. As a pytree it would become two."""
+    seen: dict[int, Any] = {}
+
+    def visit(node: Any) -> bool:
+        if _descends_from("flax.nnx", ("Variable", "Module"), node):
+            if id(node) in seen and any(map(_is_inexact_array, jax.tree.leaves(node))):
+                raise ValueError(f"params holds one {type(node).__name__} twice, whose weights are tied. {_NNX_SPLIT}")
+            seen[id(node)] = node
+        return False
+
+    jax.tree.leaves(params, is_leaf=visit)
 
 
 def _chosen(params: Params, wrt: Any) -> Params:
@@ -89,11 +168,11 @@ def _chosen(params: Params, wrt: Any) -> Params:
 
 def _traceable(leaf: Any, is_chosen: bool) -> Any:
     """A NumPy table that stays fixed could not be indexed by traced tokens."""
-    return jnp.asarray(leaf) if _is_inexact_array(leaf) and not is_chosen else leaf
+    return jnp.array(leaf) if isinstance(leaf, np.ndarray) and _is_inexact_array(leaf) and not is_chosen else leaf
 
 
 def _is_inexact_array(leaf: Any) -> bool:
-    return hasattr(leaf, "dtype") and jnp.issubdtype(leaf.dtype, jnp.inexact)
+    return isinstance(leaf, _ARRAYS) and jnp.issubdtype(leaf.dtype, jnp.inexact)
 
 
 def _refuse_running_statistics(params: Params) -> None:
@@ -106,9 +185,7 @@ def _refuse_running_statistics(params: Params) -> None:
             raise ValueError(
                 f"params{jax.tree_util.keystr(path)} is a running statistic, not a parameter. Keep it inside f. "
                 "Flax Linen: pass variables['params'], "
-                "with f = lambda p, x: model.apply({**variables, 'params': p}, x). "
-                "Flax NNX: graph, params, rest = nnx.split(model, nnx.Param, ...), "
-                "with f = lambda p, x: nnx.merge(graph, p, rest)(x)"
+                "with f = lambda p, x: model.apply({**variables, 'params': p}, x). " + _NNX_SPLIT
             )
 
 

@@ -308,7 +308,7 @@ def test_running_statistics_as_parameters_are_refused():
         ({"x1": np.full((2, 4), np.nan)}, "x1 holds NaN"),
         ({"x2": normal(2, 3)}, "one shape"),
         ({"x1": np.zeros((0, 4))}, "at least one input"),
-        ({"x2": (VECTORS, np.arange(5))}, "one shape"),
+        ({"x2": {"a": VECTORS}}, "one shape"),
         ({"x1": {"a": VECTORS, "b": VECTORS[:3]}}, "a row for every example"),
         ({"x2": VECTORS[:2], "diagonal": True}, "takes no x2"),
         ({"wrt": False}, "wrt selects no"),
@@ -320,7 +320,7 @@ def test_running_statistics_as_parameters_are_refused():
         ({"outputs": "trace"}, "outputs must be"),
         ({"memory_gb": 0}, "memory_gb must be"),
         ({"memory_gb": 1e-9}, "cannot hold"),
-        ({"params": np.ones((4, 3), int)}, "no floating-point"),
+        ({"params": np.ones((4, 3), int)}, "of integer type"),
         ({"params": np.full((4, 3), np.nan)}, "NaN or infinite"),
         ({"f": lambda w, x: (x @ w, None)}, "one array"),
         ({"f": lambda w, x: (x - x.mean(axis=0)) @ w}, "couples examples"),
@@ -342,13 +342,13 @@ def test_linearized_and_centered_models_keep_the_anchors_kernel():
         )
 
 
-def test_a_sequence_of_examples_is_still_a_batch():
+def test_nested_numbers_are_a_batch_and_a_list_of_examples_is_refused():
     def kernel(x):
         return advbias.empirical_ntk(lambda w, x: x @ w, OUT, x)
 
-    with pytest.warns(UserWarning, match="read as 5 examples"):
-        np.testing.assert_allclose(kernel(list(VECTORS)), VECTORS @ VECTORS.T)
     np.testing.assert_allclose(kernel(tuple(map(tuple, VECTORS))), VECTORS @ VECTORS.T)
+    with pytest.raises(ValueError, match=r"np\.stack"):
+        kernel(list(VECTORS))
 
 
 def test_complex_numbers_count_as_their_two_parts():
@@ -360,13 +360,6 @@ def test_complex_numbers_count_as_their_two_parts():
         assert (kernel.item(), kernel.dtype) == (6, real)
         kernel = advbias.empirical_ntk(lambda p, x: jnp.abs(x @ p["c"]) ** 2, params, [[1.0, 2.0]])
         assert kernel.item() == pytest.approx(4 * 49 * 5)
-
-
-@pytest.mark.parametrize("bias", [0, np.zeros(1, int)])
-def test_an_integer_parameter_is_not_dropped_in_silence(bias):
-    with pytest.warns(UserWarning, match=r"params\['b'\] is of integer type"):
-        kernel = advbias.empirical_ntk(lambda p, x: x @ p["w"] + p["b"], {"w": jnp.ones(2), "b": bias}, [[1.0, 2.0]])
-    assert kernel.item() == 5
 
 
 @pytest.mark.parametrize("dtype", [jnp.float16, jnp.bfloat16])

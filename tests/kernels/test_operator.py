@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+import scipy
 from scipy.sparse.linalg import LinearOperator, cg, eigsh
 
 import advbias
@@ -100,6 +101,15 @@ def test_any_vector_will_do_on_either_side(pair, vector):
     assert (operator @ vector).dtype == np.result_type(np.float32, vector)
     for product in (operator @ vector, operator.T @ vector, (vector.T @ operator).T):
         np.testing.assert_allclose(product, kernel @ vector, atol=1e-5 * np.abs(kernel @ vector).max(initial=0))
+
+
+def test_a_stack_of_matrices_is_multiplied_one_by_one(pair):
+    (operator, kernel), stack = pair, normal(2, N, N, 3)
+    assert_close(operator._matmat(stack), kernel @ stack)
+    if np.lib.NumpyVersion(scipy.__version__) >= "1.18.0":  # Earlier ones refuse a stack before it reaches us.
+        assert_close(operator @ stack, kernel @ stack)
+        assert_close(operator.matvec(stack[..., 0]), stack[..., 0] @ kernel)
+        assert_close(stack.mT @ operator, stack.mT @ kernel)
 
 
 def test_scipy_finds_top_eigenpairs_and_ridge_regression(pair):

@@ -58,6 +58,25 @@ def test_a_straight_through_rule_defines_the_jacobian():
     assert advbias.linearized(lambda w, x: rounded(w * x), 1.25)(1.5, 1.0) == 1 + 0.25
 
 
+@pytest.mark.parametrize("wrap", [lambda f: f, jax.jit])
+@pytest.mark.parametrize("rule", [lambda g: g.clip(-0.1, 0.1), jnp.sign, lambda g: g / jnp.linalg.norm(g)])
+def test_a_backward_rule_that_is_not_linear_is_refused(rule, wrap):
+    identity = jax.custom_vjp(lambda x: x)
+    identity.defvjp(lambda x: (x, None), lambda _, cotangent: (rule(cotangent),))
+    with pytest.raises(ValueError, match="must be linear in the cotangent"):
+        wrap(advbias.centered(wrap(partial(mlp, activation=identity)), ANCHOR))(PARAMS, X)
+
+
+@pytest.mark.parametrize("wrap", [lambda f: f, jax.checkpoint])
+def test_a_linear_rule_may_lie_inside_scan(wrap):
+    def deep(activation, stack, x):
+        return jax.lax.scan(wrap(lambda h, w: (activation(h @ w), None)), x, stack)[0]
+
+    anchor, params = jax.random.normal(KEY, (2, 3, 4, 4))
+    plain, custom = (advbias.centered(partial(deep, each), anchor)(params, X) for each in (jnp.sin, sine))
+    np.testing.assert_allclose(custom, plain, atol=1e-5)
+
+
 def test_a_model_may_branch_on_values_or_have_only_a_forward_mode():
     def looped(w, x):
         return jax.lax.while_loop(lambda z: z < 10, lambda z: z * w, 1 + sine(x))

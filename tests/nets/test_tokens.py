@@ -111,12 +111,6 @@ def test_pgd_moves_integer_pixels_and_warns_of_tokens_that_the_model_rounds():
         train(lambda table, x: table[x.astype(int)].sum(axis=1), TABLE, TOKENS, Y, attack=PGD, epochs=0)
 
 
-def test_a_tuple_of_examples_is_still_one_array():
-    with pytest.warns(UserWarning, match="read as 10 examples"):
-        result = train(lambda w, x: x @ w, TABLE[:4], tuple(TOKENS), tuple(Y))
-    np.testing.assert_allclose(result.params, descend(TOKENS, Y, TABLE[:4]), atol=1e-4)
-
-
 @pytest.mark.parametrize(
     ("changes", "cause"),
     [

@@ -1,6 +1,5 @@
 """The model, parameters and inputs of a kernel, checked for what would give a wrong number without an error."""
 
-import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -10,11 +9,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from advbias import batches
+from advbias import batches, checks
 from advbias._engine.compiling import notes_on
+from advbias._engine.program import trace
 from advbias.batches import Batch
 from advbias.independence import couples_examples_near
-from advbias.models import Forward, Params, output_matrix, split_trainable, widened
+from advbias.models import Forward, Params, check_reads, output_matrix, refusing_hidden_state, split_trainable, widened
+from advbias.ordering import KeyOrder
 
 
 class Prepared(NamedTuple):
@@ -31,24 +32,30 @@ class Prepared(NamedTuple):
 def prepared(f: Forward, params: Params, x1: Any, x2: Any = None, wrt: Any = None) -> Iterator[Prepared]:
     """The checked arguments, with JAX set to the precision in which a kernel works."""
     in_float64 = any(getattr(leaf, "dtype", None) in (np.float64, np.complex128) for leaf in jax.tree.leaves(params))
-    x2 = None if x2 is None or x2 is x1 else batches.checked("x2", x2, partial(f, params))
-    x1, x2 = _of_one_type(batches.checked("x1", x1, partial(f, params)), x2, in_float64)
-    with jax.enable_x64(in_float64 or jax.enable_x64.value), jax.default_matmul_precision("highest"):
+    with (
+        jax.enable_x64(in_float64 or jax.enable_x64.value),
+        jax.default_matmul_precision("highest"),
+        refusing_hidden_state(),
+    ):
         weights, rebuild = split_trainable(params, wrt)
-        if wrt is None:
-            warn_of_integers(params)
+        x2 = None if x2 is None or x2 is x1 else batches.checked("x2", x2, partial(f, params))
+        x1 = batches.checked("x1", x1, partial(f, params))
+        in_order, in_other_order = KeyOrder.of(x1), KeyOrder.of(x1 if x2 is None else x2)
+        x1, x2 = _of_one_type(x1, x2, in_float64)
 
-        def flat(weights: Params, x: Batch) -> jax.Array:
-            return _flattened(f(rebuild(weights), x), batches.size(x))
+        def flat(weights: Params, x: Batch, in_order: KeyOrder = in_order) -> jax.Array:
+            return _flattened(f(rebuild(weights), in_order(x)), batches.size(x))
 
+        one = batches.rows(x1, slice(1))
+        if in_order != in_other_order and not _same(flat, partial(flat, in_order=in_other_order), weights, one):
+            raise ValueError("x1 and x2 list their keys in different orders, and f heeds the order; give them the same")
         last = x1 if x2 is None else x2
         places = (x1, 0), (last, batches.size(last) // 2), (x1, -1) if batches.size(x1) > 1 else (last, 0)
         probes = [batches.rows(x, k) for x, k in places]
-        notes, (outputs, _) = notes_on(
-            partial(_all_that_counts, flat), weights, *map(batches.stacked, (probes, probes[:1]))
-        )
-        is_known = notes.get("independent") and all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(weights))
-        if not is_known and couples_examples_near(flat, weights, batches.stacked(probes)):
+        notes, (outputs, _) = notes_on(partial(_all_that_counts, flat), weights, batches.stacked(probes), one)
+        if not notes.get("independent"):
+            check_reads(lambda weights: flat(weights, jax.tree.map(jnp.asarray, one)), weights)
+        if not notes.get("independent") and couples_examples_near(flat, weights, batches.stacked(probes)):
             raise ValueError(
                 "f couples examples: its output for one input depends on the rest of the batch or on its size, so it "
                 "has no kernel. Put batch norm and dropout into inference mode"
@@ -63,6 +70,11 @@ def prepared(f: Forward, params: Params, x1: Any, x2: Any = None, wrt: Any = Non
 def _all_that_counts(f: Forward, weights: Params, several: Batch, one: Batch) -> tuple[jax.Array, Params]:
     """The gradient shows a model's own derivative rules, and the two sizes whether it heeds its batch's size."""
     return f(weights, several), jax.grad(lambda weights: f(weights, one).sum())(weights)
+
+
+def _same(f: Forward, g: Forward, *args: Any) -> bool:
+    first, second = (program.signature(closure) for program, closure, _ in (trace(f, *args), trace(g, *args)))
+    return first == second
 
 
 def _flattened(outputs: Any, rows: int) -> jax.Array:
@@ -84,28 +96,9 @@ def _of_one_type(x1: Batch, x2: Batch | None, in_float64: bool) -> tuple[Batch, 
 
     def converted(leaf: np.ndarray, other: np.ndarray) -> np.ndarray:
         dtype = np.result_type(leaf, other)
-        return leaf.astype(np.float64 if in_float64 and dtype.kind == "f" else dtype, copy=False)
+        common = leaf.astype(np.float64 if in_float64 and dtype.kind == "f" else dtype, copy=False)
+        if common.dtype != leaf.dtype:
+            checks.within_jax_range("x1 or x2, in their common type,", common)
+        return common
 
     return jax.tree.map(converted, *pair), None if x2 is None else jax.tree.map(converted, x2, x1)
-
-
-def batch(name: str, x: Any, f: Forward, params: Params) -> np.ndarray:
-    """One finite array of at least one example, for a function that also changes the inputs."""
-    x = batches.checked(name, x, partial(f, params))
-    if not isinstance(x, np.ndarray):
-        raise ValueError(f"{name} must be one array of numbers, with a row for each example, got a {type(x).__name__}")
-    return x
-
-
-def warn_of_integers(params: Params) -> None:
-    """A bias written as 0 looks like a weight. Random keys, and an object's Python integers, are plainly settings."""
-    for path, leaf in jax.tree.leaves_with_path(params):
-        is_attribute = any(isinstance(key, jax.tree_util.GetAttrKey) for key in path)
-        is_array = hasattr(leaf, "dtype") and jnp.issubdtype(leaf.dtype, jnp.integer) and leaf.dtype != np.uint32
-        if is_array or (type(leaf) is int and not is_attribute):
-            warnings.warn(
-                f"params{jax.tree_util.keystr(path)} is of integer type, so the kernel has no gradient in it. "
-                "If it is a weight, make it floating-point; if not, keep it inside f",
-                stacklevel=5,
-            )
-            return

@@ -1,17 +1,17 @@
 """Pictures of a kernel's eigenvectors: the inputs whose tangent features point most nearly along them."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from advbias import checks
+from advbias import batches, checks
 from advbias._engine.compiling import compiled_for_each_shape
-from advbias.kernels import arguments
 from advbias.kernels.empirical import empirical_ntk
-from advbias.models import Forward, Params, output_matrix, split_trainable, widened
+from advbias.models import Forward, Params, output_matrix, refusing_hidden_state, split_trainable, widened
 
 _BATCH = 64
 _NOISE = 1e-6  # Eigenvalues below this share of the largest are float32 rounding.
@@ -48,7 +48,7 @@ def eigenvector_images(
     w = Σ_i u_i·g(x_i). From a grey image, steps along the gradient's sign raise or lower cos(w, g(z)).
 
     Args:
-        f: `f(params, x) -> logits`, which treats each example on its own.
+        f: `f(params, x) -> logits`, of shape (n, C), which treats each example on its own.
         params: Its parameters.
         x: The inputs on which the kernel is measured, of shape (n, ...).
         output: The class: which of f's outputs to take.
@@ -58,6 +58,9 @@ def eigenvector_images(
         bounds: The lowest and highest valid value, as numbers or arrays that broadcast to one input. Grey is halfway.
         memory_gb: Passed to `empirical_ntk`.
 
+    Returns:
+        `.eigenvalues`, of shape (count,); `.images`, (count, 2, ...); and `.cosines`, (count, 2).
+
     Example:
         >>> x = np.diag([2.0, 1.0])  # With a linear model, g(z) = z and the kernel is diag(4, 1).
         >>> top = advbias.eigenvector_images(lambda w, x: x @ w, jnp.ones((2, 1)), x, output=0, count=1)
@@ -65,13 +68,14 @@ def eigenvector_images(
         [4.] [1. 0.]
     """
     steps, step_size = checks.count("steps", steps), checks.non_negative("step_size", step_size)
-    count, x = checks.count("count", count, least=1), arguments.batch("x", x, f, params)
+    weights, rebuild = split_trainable(params)
+    count, x = checks.count("count", count, least=1), batches.checked("x", x, partial(f, params))
+    if not isinstance(x, np.ndarray):
+        raise ValueError(f"x must be one array of numbers, with a row for each example, got a {type(x).__name__}")
     if count > len(x):
         raise ValueError(f"count must be at most the number of inputs, got {count} and x of shape {x.shape}")
     if bounds is None or not np.all(np.isfinite(bounds[0]) & np.isfinite(bounds[1]) & np.less(*bounds)):
         raise ValueError(f"bounds must be a finite lowest value and a larger highest one, got {bounds}")
-    weights, rebuild = split_trainable(params)
-    arguments.warn_of_integers(params)
     logit = _one_output(lambda weights, z: f(rebuild(weights), z), weights, x, output)
     kernel = empirical_ntk(logit, weights, x, memory_gb=memory_gb)
     values, vectors = (each[..., ::-1][..., :count] for each in np.linalg.eigh(kernel.astype(np.float64)))
@@ -106,7 +110,8 @@ def eigenvector_images(
 
 
 def _one_output(f: Forward, weights: Params, x: np.ndarray, output: int) -> Forward:
-    outputs = jax.eval_shape(lambda z: output_matrix(f(weights, z), len(z)), x[:2]).shape[1]
+    with refusing_hidden_state():
+        outputs = jax.eval_shape(lambda z: output_matrix(f(weights, z), len(z)), x[:2]).shape[1]
     if output not in range(outputs):
         raise ValueError(f"output must be an index from 0 to {outputs - 1}, got {output}")
     selector = jax.nn.one_hot(int(output), outputs)  # An array, so that another class compiles nothing.

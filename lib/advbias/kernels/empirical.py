@@ -32,8 +32,8 @@ def empirical_ntk(
     Args:
         f: `f(params, x) -> logits`, of shape (n, C) or (n,). Outputs for each token, (n, T, D), count as C = T·D in
             row-major order. It must treat each example on its own.
-        params: Any pytree. A Python float among an object's attributes is a setting, as in Equinox. A complex
-            number counts as its two parts. Keep running statistics and integers inside `f`, or out of `wrt`.
+        params: Any pytree of floating-point arrays, or an Equinox module. A complex number counts as its two parts.
+            Keep running statistics and integers inside `f`, or out of `wrt`.
         x1: Inputs: an array of shape (n1, ...), or a pytree of such arrays, as a dict of tokens and their mask.
         x2: Likewise, n2 inputs. Without them x1 is used, and symmetry halves the work.
         outputs: "full" gives (n1, n2, C, C); "per_class" its diagonal c = e, as (C, n1, n2);
@@ -65,6 +65,8 @@ def kernel_routes(
     f: Forward, params: Params, x: Any, *, outputs: str = "mean", memory_gb: float = 4, wrt: Any = None
 ) -> dict[str, str]:
     """The route that `empirical_ntk` plans for each parameter with these arguments, by its path, as in "head/w".
+
+    `x` has the shape (n, ...), or is a pytree of such arrays. The routes are:
 
     - "positions": from inner products of a layer's inputs, and of its cotangents. No gradient is formed.
     - "gradients": from a layer's gradients, formed a piece at a time out of the same factors.

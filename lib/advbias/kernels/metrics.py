@@ -13,8 +13,8 @@ from advbias.models import check_labels
 def kernel_distance(k1: ArrayLike, k2: ArrayLike) -> float:
     """1 - ⟨K1, K2⟩ / (‖K1‖·‖K2‖) in the Frobenius product: 0 between positive multiples of one kernel.
 
-    It is at most 1 between positive semi-definite kernels, as those of inputs with themselves are. Between other
-    matrices, such as kernels of two sets of inputs, it can reach 2.
+    The kernels have any one shape, such as (n, n). It is at most 1 between positive semi-definite ones, as those of
+    inputs with themselves are. Between other matrices, such as kernels of two sets of inputs, it can reach 2.
 
     Example:
         >>> round(advbias.kernel_distance(np.eye(4), np.ones((4, 4))), 3)  # 1 - 4/(2·4)
@@ -31,12 +31,14 @@ def kernel_distance(k1: ArrayLike, k2: ArrayLike) -> float:
 def kernel_velocity(kernels: Any, epochs: ArrayLike) -> np.ndarray:
     """kernel_distance(K_k, K_{k+1}) / (t_{k+1} - t_k) for kernels measured at rising `epochs`: one number fewer.
 
-    The distance is quadratic in small changes, so velocities can be compared only on one grid of epochs.
+    `kernels` is (T, n, n) or a list of T kernels, `epochs` is (T,), and the result is (T - 1,). The distance is
+    quadratic in small changes, so velocities can be compared only on one grid of epochs.
 
     Example:
         >>> print(advbias.kernel_velocity([np.eye(4), np.ones((4, 4))], epochs=[0, 2]).round(3))  # 0.5 in 2 epochs.
         [0.25]
     """
+    checks.dense("kernels", kernels)
     times = np.asarray(epochs, dtype=np.float64)
     if times.shape != (len(kernels),) or len(times) < 2:
         raise ValueError(f"two or more kernels and one epoch for each are needed, got {len(kernels)} and {times.size}")
@@ -50,8 +52,8 @@ def kernel_specialization(class_kernels: ArrayLike, y: ArrayLike) -> np.ndarray:
     """M[c, d] = A(K^c, y_d·y_dᵀ) / mean_e A(K^e, y_d·y_dᵀ), with A the cosine and y_d the 0/1 vector of class d.
 
     `class_kernels` is (C, n, n), from `empirical_ntk(..., outputs="per_class")`, and `y` holds the n class indices.
-    Each column of M has mean 1, and M is all ones if the classes' kernels are positive multiples of one. A column is
-    NaN if `y` lacks its class, or no kernel aligns with it, so the mean specialization is
+    M is (C, C). Each column has mean 1, and M is all ones if the classes' kernels are positive multiples of one. A
+    column is NaN if `y` lacks its class, or no kernel aligns with it, so the mean specialization is
     `numpy.nanmean(M.diagonal())`.
 
     Example:
@@ -59,6 +61,8 @@ def kernel_specialization(class_kernels: ArrayLike, y: ArrayLike) -> np.ndarray:
         >>> advbias.kernel_specialization(own_class_only, [0, 1]).round(3).tolist()
         [[2.0, 0.0], [0.0, 2.0]]
     """
+    for k in class_kernels if isinstance(class_kernels, list | tuple) else [class_kernels]:
+        checks.dense("class_kernels", k)
     kernels = np.asarray(class_kernels)
     if kernels.ndim != 3 or kernels.shape[1] != kernels.shape[2] or len(kernels) < 2:
         raise ValueError(
@@ -94,7 +98,7 @@ def effective_rank(k: ArrayLike) -> float:
 
 
 def _nonzero(name: str, k: ArrayLike) -> np.ndarray:
-    if np.iscomplexobj(k):
+    if np.iscomplexobj(checks.dense(name, k)):
         raise ValueError(f"{name} must be real, got complex numbers")
     kernel = np.asarray(k, dtype=np.float64)
     checks.finite(name, kernel)

@@ -27,15 +27,15 @@ def ntk_operator(
 ) -> LinearOperator:
     """The kernel of `x` with itself as a SciPy operator of shape (n, n): K·v = J·(Jᵀ·v), with neither matrix formed.
 
-    Multiply it by vectors or matrices, or hand it to `scipy.sparse.linalg`: `eigsh` for the top eigenpairs, `cg` for
-    ridge regression. Each vector costs a backward and a forward derivative pass over `x`, for each output. The columns
-    of a matrix share the model's own pass. Products are as precise as the parameters' type, which is the operator's
-    too, but for half precision, where that is float32.
+    Multiply it by vectors (n,) or matrices (n, k), or hand it to `scipy.sparse.linalg`: `eigsh` for the top
+    eigenpairs, `cg` for ridge regression. Each vector costs a backward and a forward derivative pass over `x`, for each
+    output. The columns of a matrix share the model's own pass. Products are as precise as the parameters' type, which
+    is the operator's too, but for half precision, where that is float32.
 
     Args:
         f: `f(params, x) -> logits`, as for `empirical_ntk`. The operator keeps what it computes now.
         params: Any pytree, as for `empirical_ntk`.
-        x: n inputs: an array, or a pytree of arrays. They are not copied, so leave them unchanged.
+        x: n inputs: an array (n, ...), or a pytree of such. They are not copied, so leave them unchanged.
         output: The index of one output, among all that an example has in row-major order. By default, the mean of all
             C outputs' kernels, which costs up to C times as much.
         wrt: Booleans shaped like `params` or like its top levels, or a function from `params` to them.
@@ -47,7 +47,7 @@ def ntk_operator(
         [2. 6.]
     """
     checks.positive("memory_gb", memory_gb)
-    with arguments.prepared(f, _unshared(params), x, wrt=wrt) as given:
+    with arguments.prepared(f, params, x, wrt=wrt) as given:
         if output is not None and checks.count("output", output) >= given.classes:
             raise ValueError(f"output must be an index from 0 to {given.classes - 1}, got {output}")
         return _Kernel(given, np.arange(given.classes) if output is None else np.array([int(output)]), memory_gb)
@@ -70,7 +70,10 @@ class _Kernel(LinearOperator):
         return self
 
     def _matmat(self, vectors: Any) -> np.ndarray:
-        vectors = np.asarray(vectors)
+        vectors = np.asarray(checks.dense("the vector", vectors))
+        if vectors.ndim > 2:  # From 1.18 on, SciPy passes a stack of matrices, (..., n, k), in one call.
+            columns = np.moveaxis(vectors, -2, 0)
+            return np.moveaxis(self._matmat(columns.reshape(len(columns), -1)).reshape(columns.shape), 0, -2)
         if np.iscomplexobj(vectors):
             return self._matmat(vectors.real) + 1j * self._matmat(vectors.imag)
         checks.finite("the vector", vectors)

@@ -10,8 +10,8 @@ import jax.numpy as jnp
 from jax.tree_util import Partial
 
 from advbias import checks
-from advbias.models import Forward, Params, split_trainable
-from advbias.nets.dynamics import anchored, parameter_change
+from advbias.models import Forward, Params, check_reads, refusing_hidden_state, split_trainable, widened
+from advbias.nets.dynamics import anchored, displaced
 
 
 def centered_surrogate(f: Forward, anchor: Params, h: float) -> Partial:
@@ -19,30 +19,34 @@ def centered_surrogate(f: Forward, anchor: Params, h: float) -> Partial:
 
     It is continuous in x whenever f is, and tends to `centered(f, anchor)` as h → 0. A larger h spreads each jump
     over a wider slope, and strays further from the model: try several, such as 0.03, 0.1 and 0.3.
-    For a linearized model, add f(anchor, x).
+    For a linearized model, add f(anchor, x). `params` is shaped like `anchor`, and `x` and the outputs as for `f`.
 
     Example:
         >>> g = advbias.centered_surrogate(lambda w, x: w**3 * x, 1.0, h=0.5)
         >>> print(g(2.0, jnp.ones(1)))  # 1.5³ - 0.5³, where the centered model gives 3.
         [3.25]
     """
+    if any(widened(leaf.dtype) != leaf.dtype for leaf in jax.tree.leaves(split_trainable(anchor)[0])):
+        raise ValueError("anchor holds half-precision weights, which would round h·Δ away; cast it to float32")
     return anchored(_central_difference, f, anchor, checks.positive("h", h))
 
 
 def _central_difference(f: Forward, anchor: Params, h: float, params: Params, x: jax.Array) -> jax.Array:
-    start, rebuild = split_trainable(anchor)
-    change = parameter_change(start, params)
+    start, change, rebuild = displaced(anchor, params)
 
     def moved(by: float) -> jax.Array:
         return f(rebuild(jax.tree.map(lambda old, step: (old + by * step).astype(old.dtype), start, change)), x)
 
-    with jax.default_matmul_precision("highest"):  # A GPU's default, TF32, would round much of h·Δ away.
+    # A GPU's default, TF32, would round much of h·Δ away.
+    with jax.default_matmul_precision("highest"), refusing_hidden_state():
+        check_reads(lambda weights: f(rebuild(weights), x), start)
         return (moved(h) - moved(-h)) / (2 * h)
 
 
 def soft_gate_relu(x: jax.Array, slope: float = 5.0) -> jax.Array:
     """max(x, 0), with the ReLU's own derivative, a 0/1 gate. But the gate's derivative is that of sigmoid(slope·x).
 
+    `x` has any shape, and the result the same.
     Put in place of a network's ReLU, it changes no output of the network or of its linearized and centered models.
     The input gradient of those two then includes a smoothed share of each nearby jump.
 
