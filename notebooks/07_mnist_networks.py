@@ -26,8 +26,8 @@
 # each finding, and then run the experiment. The last section asks how much the answer depends on what we filled in.
 #
 # The default networks are far narrower than the paper's, and too narrow to show the findings. The notebook ends with
-# a run at the paper's widths. There the speed-up is clear, and smallest in the widest network. But with our recipe a
-# larger radius lessens it.
+# a run at the paper's widths. There the speed-up is clear. It ends smallest in the widest network, which trains
+# fastest, but at the same clean loss it does not shrink with width. And with our recipe a larger radius lessens it.
 
 # %%
 from __future__ import annotations
@@ -541,6 +541,47 @@ report.figure(fig, "li_gain_against_width", numbers, data=f"{key} {about}", pape
 # %% [markdown]
 # At the defaults the curves rise with width, from a lag to a lead, and the largest radius lies lowest of the three.
 #
+# ## The gain against the clean loss
+#
+# At a fixed learning rate a wider network learns faster, so after the same number of updates it is further along. To
+# tell that from an effect of width itself, we draw each seed's gain against the loss that clean training has reached.
+# If only the speed differs, all widths lie on one curve. We added this after the published run, so it has no verdict.
+
+# %% tags=["nbval-ignore-output"]
+method, order = figure_2_attacks[-1], ["width", "seed", "step"]
+clean = runs[runs.method == "clean"].set_index(order).train_loss
+paths = pd.DataFrame({"clean_loss": clean, "gain": gains(runs, "train_loss")[method]}).dropna().sort_index()
+
+fig, ax = plt.subplots(figsize=(6.5, 3.6))
+for width, colour in zip(widths_of(method), draw.shades(len(widths_of(method))), strict=True):
+    ax.plot([], color=colour, label=f"width {width:,}")
+    for _, path in paths.query("width == @width").groupby("seed"):
+        ax.plot(path.clean_loss, path.gain, marker="o", markersize=2.5, lw=0.9, color=colour)
+ax.axhline(0, zorder=1, **looks["clean"])
+ax.set(xlabel="clean loss after clean training (training runs to the right)", ylabel=f"gain in loss, {method}")
+ax.invert_xaxis()
+fig.legend(loc="outside upper center", ncols=4)
+key = "On clean training digits. Each line is a seed, and each dot a recorded step."
+report.figure(fig, "li_gain_against_loss", paths, data=f"{key} {about}", paper="")
+
+# %% [markdown]
+# The table compares the widths at the lowest clean loss that all their runs reach, interpolating between the dots.
+
+
+# %%
+def on_reaching(level, path):
+    progress, where = -np.log(path.clean_loss.cummin()), -np.log(level)
+    return {"updates": np.interp(where, progress, path.step), "gain": np.interp(where, progress, path.gain)}
+
+
+# %% tags=["nbval-ignore-output"]
+by_run = paths.reset_index().groupby(["width", "seed"])
+level = np.ceil(100 * by_run.clean_loss.min().max()) / 100
+reached = [{"width": width, **on_reaching(level, path)} for (width, _), path in by_run]
+table = pd.DataFrame(reached, columns=["width", "updates", "gain"]).groupby("width").mean().assign(clean_loss=level)
+report.table(table.round(3), "li_gain_at_equal_loss", data=f"Against {method}; means over the seeds. {about}")
+
+# %% [markdown]
 # ## Which choices show the effect?
 #
 # A verdict on our recipe need not be a verdict on the authors'. With `map_choices`, which the `laptop` profile sets, we
@@ -638,12 +679,14 @@ else:
 #
 # Against the third finding, a larger radius shrinks the gain at both widths where we vary it.
 #
-# In Figure 2 the $\ell_\infty$ gain peaks and then shrinks, as if the pull towards zero were winning. The
-# widest network's peak is about that at 16,384. It comes sooner, so that network is further past it when we judge.
+# **The narrowing follows the speed of training.** At each width the $\ell_\infty$ gain peaks and then shrinks, as if
+# the pull towards zero were winning. From the narrowest width to the widest, clean training reaches a loss of 0.25
+# after 177, 49 and 12 updates, and the gain there is 0.26, 0.32 and 0.31. So the widest network is no less ahead at
+# that loss: it is further past its peak when we judge.
 # This is not the late speed-up of the linear theory, and a verdict can depend on when training stops.
 
 # %% tags=["nbval-ignore-output"]
-show_published("07_mnist_networks", "li_gain_against_width", "li_figure_2", "li_open_choices")
+show_published("07_mnist_networks", "li_gain_against_width", "li_gain_against_loss", "li_figure_2", "li_open_choices")
 
 # %% [markdown]
 # The last figure is the map of the open choices. It is an illustration at width 32, and speaks only of that width.

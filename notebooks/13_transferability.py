@@ -398,15 +398,30 @@ FINDINGS = {  # The target, the source that should leave it more accurate, and t
 # We pair the two accuracies by seed and by test image, for each parent on its own. We have none of the paper's plotted
 # values, so only the sign counts. A finding is reproduced if the 95% interval of the difference lies above zero, and
 # not reproduced if it lies below. A [verdict](../docs/verdicts.md) needs three seeds, and the defaults have one.
+#
+# Our epochs may be far shorter than the paper's, and a kernel that has hardly begun to learn is no fair test.
+# So the third finding stays untested unless the early parent has seen the 50,000 images of one of the paper's epochs.
+
+
+# %%
+def judge(study, claim, lead, early):
+    name, data = "Difference in the target's accuracy", study.caption("second stage", "attack")
+    seen = EARLY[1] * study.train_size
+    if early and seen < 50_000:
+        evidence = f"{name}: {lead}. Untested, as the early parent has seen only {seen:,.0f} images."
+        undecided = {"supported": False, "contradicted": False}
+        reports[study].finding("Transferability", claim, **undecided, evidence=evidence, data=data)
+    else:
+        reports[study].comparison("Transferability", claim, {name: lead}, data=data)
+
 
 # %% tags=["nbval-ignore-output"]
 for study in studies:
-    judge = partial(reports[study].comparison, "Transferability", data=study.caption("second stage", "attack"))
     for claim, (target, *sources) in FINDINGS.items():
         for kind in KINDS:
             under = partial(scores, study.rows(runs), "robust", parent=kind, target=target)
             more, less = (under(source=source, spawn_epoch=t) for source, t in sources)
-            judge(f"{claim} ({kind} parent; {study}).", {"Difference in the target's accuracy": contrast(more - less)})
+            judge(study, f"{claim} ({kind} parent; {study}).", contrast(more - less), early=sources[1] is EARLY)
 
 # %% [markdown]
 # ## Limits
@@ -424,9 +439,10 @@ for study in studies:
 # ## The published run
 #
 # This is the same notebook at the `laptop` profile, on CIFAR-10. Its benign children give only a hint of the puzzle:
-# the final *linearized* source lies a little above the line. The standard source does not clearly, and the early
-# kernels lie far below. [Further runs](../docs/items.md) add CIFAR-100. After *adversarial* training on the benign
-# kernel, [the audit](20_robustness_audit.ipynb) finds the puzzle at this scale too.
+# the final *linearized* source lies a little above the line. The standard source does not clearly. The early
+# kernels lie far below, but that tests nothing: their parents have seen 80 batches, and get about 20% of clean images
+# right. [Further runs](../docs/items.md) add CIFAR-100. After *adversarial* training on the benign kernel,
+# [the audit](20_robustness_audit.ipynb) finds the puzzle at this scale too.
 
 # %% tags=["nbval-ignore-output"]
 show_published("13_transferability", "loo_transfer_to_centered", setting="cifar10_eps4of255")
@@ -434,7 +450,8 @@ show_published("13_transferability", "loo_transfer_to_centered", setting="cifar1
 # %% [markdown]
 # Three times the epochs for the parents do not bring the puzzle out. Only the adversarial parent is evidence there,
 # since both benign targets keep almost nothing against their own attack. For that reason too, the benign parent's first
-# verdict becomes inconclusive.
+# verdict becomes inconclusive. The early parents have now seen one of the paper's epochs, and so are judged, but the
+# final ones have seen only three.
 
 # %% tags=["nbval-ignore-output"]
 show_published("13_transferability", setting="cifar10_eps4of255", run="longer")

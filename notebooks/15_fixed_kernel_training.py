@@ -342,7 +342,8 @@ for study in studies:
 # ## The published run
 #
 # This is the same notebook at the `laptop` profile, on CIFAR-10. There the benign kernel's adversarial child depends
-# greatly on the seed: it is the most robust model for one seed of three. So its lead stays open here.
+# greatly on the seed: it is the most robust model for one seed of three. So its lead stays open here. The one seed at
+# 8/255 has that same benign parent, so its large lead is no second witness.
 # [Notebook 27](27_longer_and_wider.ipynb) finds none at this width, on smaller images and with fewer steps of PGD.
 # [Further runs](../docs/items.md) add CIFAR-100 and a larger radius.
 

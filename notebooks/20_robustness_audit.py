@@ -16,9 +16,9 @@
 #
 # Loo et al. ([arXiv 2210.12030](https://arxiv.org/abs/2210.12030)) report 76.1% robust accuracy for a centered network,
 # far above ordinary adversarial training. They claim this for one attack alone, projected gradient descent (PGD), and
-# they point out an oddity themselves: examples made on *other* networks hurt a centered one more than its own do. That
-# suggests **gradient masking**, where an attack fails because the gradient misleads it, and not because no adversarial
-# example exists.
+# their Appendix E reports an oddity: examples made on *other* networks hurt a centered one more than its own do. They
+# leave its cause open. We offer an answer: **gradient masking**, where an attack fails because the gradient misleads
+# it, and not because no adversarial example exists.
 #
 # This notebook goes past the paper. It shows the mechanism in one neuron, and attacks the models of
 # [notebook 15](15_fixed_kernel_training.ipynb) in ways that get round it. Then it runs three controls, and asks how

@@ -837,7 +837,8 @@ report.figure(fig, "wide_hidden_margin", numbers, data=about)
 # Training lifts it (right), most of all adversarial training, but makes the trend in width no steeper.
 #
 # The scale may still matter in another way. Features that are $\sqrt m$ times longer act like an $m$ times larger
-# learning rate for the output layer, and the paper keeps its rate fixed. We have not tested that as a cause.
+# learning rate for the output layer, and the paper keeps its rate fixed.
+# [Notebook 07](07_mnist_networks.ipynb) finds that the lead does follow the speed of training.
 #
 # ## Limits
 #

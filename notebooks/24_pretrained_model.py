@@ -154,14 +154,15 @@ def stand_in():
 
 
 # %% [markdown]
-# Loading drops ImageNet's own last layer. The file's digest goes into every caption, since a hub's files can change.
+# Loading drops ImageNet's own last layer. A hub's files can change, so we ask for one revision, and put the file's
+# digest into every caption.
 
 
 # %%
-def from_the_hub(repository):
+def from_the_hub(repository, revision):
     from huggingface_hub import hf_hub_download  # Only now, as the stand-in runs without it.
 
-    return load(Path(hf_hub_download(repository, "model.safetensors")), repository)
+    return load(Path(hf_hub_download(repository, "model.safetensors", revision=revision)), repository)
 
 
 def load(path, title):
@@ -177,7 +178,7 @@ is_real = bool(pretrained or checkpoint)
 if checkpoint:
     body, origin = load(checkpoint, checkpoint.name)
 elif pretrained:
-    body, origin = from_the_hub("timm/resnet18.a1_in1k")
+    body, origin = from_the_hub("timm/resnet18.a1_in1k", "491b427b45c94c7fb0e78b5474cc919aff584bbf")
 else:
     body, origin = stand_in(), "A STAND-IN with random weights, not a pretrained network"
 print(f"{origin}: {sum(a.size for a in body.values()):,} numbers.")

@@ -12,22 +12,23 @@
 # ---
 
 # %% [markdown]
-# # Is a wide, pretrained kernel really robust?
+# # Is a pretrained kernel really robust?
 #
 # [Notebook 20](20_robustness_audit.ipynb) found that a centered network can resist projected gradient descent (PGD),
 # the attack of Loo et al., and yet fall to other attacks. But its networks are narrow and briefly trained, and theirs
 # has 64 to 512 channels. Training one like that from scratch takes a GPU. Borrowing one does not.
 #
-# So we take `timm/resnet18.a1_in1k`, a ResNet-18 of full width that the timm project trained on ImageNet, and
-# fine-tune it on CIFAR-10. This is **an extension**: the paper trains from scratch. We ask three things of its kernel.
+# So we take `timm/resnet18.a1_in1k`, a ResNet-18 with their channels that the timm project trained on ImageNet, and
+# fine-tune it on CIFAR-10. This is **an extension**: the paper trains from scratch. Our network also shrinks the image
+# early, and so has 47,104 ReLUs where theirs has 557,056. We ask three things of its kernel.
 #
 # 1. Does the paper's best recipe, a benign kernel trained against PGD, give real robustness?
 # 2. Does an adversarially trained kernel pass real robustness on to a child that sees only clean images?
 # 3. In either case, does the kernel do better than the network's last features alone?
 #
 # **The defaults download nothing.** They run the same steps on *stand-ins*: shrunken MNIST digits, and a tiny ResNet
-# that starts at random. The published run at the end has the real network. To repeat it, run
-# `advbias run 25 --profile laptop`, which fetches 47 MB of weights from the Hugging Face hub.
+# that starts at random. The published run at the end has the real network, and says how to repeat it. That fetches
+# 47 MB of weights from the Hugging Face hub.
 
 # %%
 from __future__ import annotations
@@ -170,19 +171,23 @@ def start_from(saved, classes):
 
 
 # %% [markdown]
-# We fine-tune with Adam. Its rate rises over the first twentieth of the steps, and then falls to zero along a cosine.
-# The file's digest goes into every caption, since a hub's files can change.
+# We fine-tune with Adam. Its rate rises over the first twentieth of the updates, and then falls to zero along a cosine.
+# A hub's files can change, so we ask for one revision, and put the file's digest into every caption.
 
 
 # %%
-def fine_tuning(classes, repository="timm/resnet18.a1_in1k"):
+REPOSITORY, REVISION = "timm/resnet18.a1_in1k", "491b427b45c94c7fb0e78b5474cc919aff584bbf"
+
+
+def fine_tuning(classes, updates_a_batch):
     from huggingface_hub import hf_hub_download  # Only now, as the stand-in runs without it.
 
-    path = Path(hf_hub_download(repository, "model.safetensors"))
-    start, steps = start_from(load_file(path), classes), math.ceil(epochs * math.ceil(train_size / batch_size))
+    path = Path(hf_hub_download(REPOSITORY, "model.safetensors", revision=REVISION))
+    start = start_from(load_file(path), classes)
+    updates = updates_a_batch * math.ceil(epochs * math.ceil(train_size / batch_size))
     net = Network(lambda key, x: start, resnet, stateful=True)
-    adam = optax.adam(optax.warmup_cosine_decay_schedule(0, learning_rate, steps // 20, steps))
-    titles[net] = f"{repository} (SHA-256 {hashlib.sha256(path.read_bytes()).hexdigest()[:8]})"
+    adam = optax.adam(optax.warmup_cosine_decay_schedule(0, learning_rate, updates // 20, updates))
+    titles[net] = f"{REPOSITORY} (SHA-256 {hashlib.sha256(path.read_bytes()).hexdigest()[:8]})"
     titles[adam] = f"Adam, at a rate of up to {learning_rate:g},"
     return {"net": net, "optimizer": adam}
 
@@ -198,7 +203,7 @@ titles = {}
 
 
 # %% tags=["ingredients"]
-def ingredients(data, eps):
+def ingredients(data, eps, updates_a_batch=1):
     pgd = partial(advbias.pgd, eps=eps, norm=math.inf)
     from_scratch = {
         "net": loo.ResNet(data.classes, width, stages, blocks),
@@ -206,7 +211,7 @@ def ingredients(data, eps):
     }
     return {
         "data": data,
-        **(fine_tuning(data.classes) if pretrained else from_scratch),
+        **(fine_tuning(data.classes, updates_a_batch) if pretrained else from_scratch),
         "second_optimizer": optax.sgd(second_learning_rate, momentum=0.9),
         "loss": loo.cross_entropy,
         "attack": partial(pgd, steps=attack_steps, step_size=2 * eps / attack_steps),
@@ -286,8 +291,13 @@ by_hand.round(1)
 #
 # There are two parents, a benign one and one that trains against PGD. The second is also the **ordinary** network that
 # the children have to beat. A child's name is its parent, its kind, and what it trains against.
+#
+# With `clean_update`, the second parent makes two updates a batch. Adam's schedule counts updates, so that parent comes
+# from a study of its own, whose schedule is twice as long.
 
 # %%
+adversarial = {s.name: s for s in loo.studies(globals(), partial(ingredients, updates_a_batch=1 + clean_update))}
+
 MODELS = {
     "benign kernel, against PGD": ("benign", "centered", "adversarial"),
     "benign probe, against PGD": ("benign", "probe", "adversarial"),
@@ -300,9 +310,13 @@ BEST, BEST_PROBE, PLAIN, INHERITED, INHERITED_PROBE, ORDINARY = MODELS
 
 
 # %%
+def study_of(study, kernel):
+    return adversarial[study.name] if kernel == "adversarial" else study
+
+
 def model_named(study, seed, model, share=1):
     kernel, kind, training = MODELS[model]
-    parent = study.parent(kernel, seed)
+    parent = study_of(study, kernel).parent(kernel, seed)
     return study.child(parent, kind, training, epoch=share * study.second_epochs) if kind else parent
 
 
@@ -476,7 +490,8 @@ for study in studies:
 # * A probe and the ordinary network have no jumps and so no surrogates: they face fewer attacks than a centered child.
 # * Fine-tuning is not training from scratch, and all seeds start from the one checkpoint.
 # * This network has the paper's channels, but it shrinks an image fourfold in its first two layers. So on CIFAR it has
-#   about a twelfth of the paper's ReLUs, and its last maps are single pixels.
+#   a twelfth of the paper's ReLUs, fewer than the paper's own network has at width 8, and its last maps are single
+#   pixels.
 # * The second stage is far shorter than the paper's 39,100 batches, and has not converged. In the published run, PGD
 #   takes 3 steps in training and 20 in the test, where the paper's takes 20 and 100. It leaves out the clean update,
 #   and gives every child one constant learning rate, while the ordinary network's falls to zero.
@@ -485,7 +500,10 @@ for study in studies:
 #
 # ## The published run
 #
-# This is the same notebook at the `laptop` profile, with the pretrained network on CIFAR-10.
+# This is the same notebook at the `laptop` profile, with the pretrained network on CIFAR-10. Its 14,976 training images
+# are the data set's first 15,000, less the last 17 birds and the last 7 frogs among them. From the whole data set,
+# `advbias run 25 --profile laptop` takes as many of each class, which replaces 124 of them.
+# [The results page](../docs/results.md#which-images-were-they) shows how to select the same ones.
 #
 # 1. **The best recipe's robustness is not real here.** Its accuracy under PGD rises with training, and by the last stop
 #    has caught up with the ordinary network's. Its worst case stays under one percent: it learns to mislead PGD.

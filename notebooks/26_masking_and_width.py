@@ -344,7 +344,7 @@ for more, less in [(narrowest, widest)] * (narrowest < widest) + [(widest, math.
 # * We chose the radius in a small trial. At MNIST's usual 0.1, PGD alone left the finite networks next to nothing, so
 #   there was no room for a gap.
 # * These kernels are random and fully connected. Loo et al.'s are trained and convolutional, and a width here does not
-#   translate into one there. [Notebook 25](25_pretrained_audit.ipynb) audits such a kernel at full width.
+#   translate into one there. [Notebook 25](25_pretrained_audit.ipynb) audits such a kernel, with their channels.
 # * The paper trains by many small steps on the cross-entropy. Our few rounds on the squared loss are the same at every
 #   width, the infinite one included, but give a model less time to learn to mislead PGD.
 #

@@ -20,8 +20,9 @@
 # descent (PGD) better than an adversarially trained network does. We infer that this **best recipe** is a benign
 # parent's child, trained against PGD.
 #
-# Our reconstruction of it resists PGD, and yet falls to other attacks. But it was narrow, and trained briefly. Either
-# could be the cause.
+# The authors claim that for PGD alone, and their Appendix E reports that other models' examples hurt a centered child
+# more than its own. Our reconstruction resists PGD, and yet falls to other attacks. But it was narrow, and trained
+# briefly. Either could be the cause.
 #
 # Here we change one at a time, on the paper's ResNet trained from scratch.
 #
@@ -30,6 +31,7 @@
 #
 # The defaults are **stand-ins**: shrunken MNIST digits, and a tiny ResNet. The notebook ends with our run on CIFAR-10.
 # There the answer is no, after 20 epochs at width 8 and after 3 epochs at width 32. The paper has 100 at width 64.
+# That run halves each side of the images, so even at width 32 it has only an eighth of the paper's 557,056 ReLUs.
 
 # %%
 from __future__ import annotations
@@ -550,7 +552,9 @@ for study in studies:
 # * The ordinary network does not train on with the children, and every width has the same learning rates.
 # * To afford these runs, the published one halves each side of the images, and trains against 3 steps of PGD where the
 #   authors take 20. Its parents see 800 batches of 64 and its longest children 1,600. Each stage of the paper has
-#   39,100 batches of 128. A child that has levelled off on so weak a parent says little about the paper's.
+#   39,100 batches of 128, so our parents see as many images as in one of its 100 epochs. Our ordinary networks get 42
+#   to 45% of clean images right, and the paper's 82%. A child of so weak a parent says little about the paper's.
+# * Halving the sides quarters the number of ReLUs. Width 32 here has 69,632, exactly as many as width 8 in notebook 20.
 # * We vary length and width one at a time. The wide children train briefly, and may not have levelled off.
 #
 # ## The published run

@@ -31,6 +31,7 @@ _TOPICS = {
     "li_attack_reach": "How far each attack moves a digit",
     "li_figure_1a_continued": "The same run of GDAT, continued",
     "li_figure_1a_ends": "Where the two runs end",
+    "li_gain_at_equal_loss": "How far adversarial training is ahead at the same clean loss",
     "li_gains": "How far adversarial training is ahead",
     "loo_movement_and_robustness": "Robust accuracy against the kernel's distance from the parent's",
     "pretrained_audit": "Accuracy of a fine-tuned network and its children, under PGD and in the worst case",

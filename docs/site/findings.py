@@ -1,5 +1,6 @@
 """`python findings.py outputs` prints docs/results.md: the text of account.md, with the published runs' numbers."""
 
+import math
 import re
 import sys
 from dataclasses import dataclass
@@ -48,11 +49,18 @@ class Run:
         return caption.partition(" The paper has ")[0]
 
 
+def degrees(error: float) -> float:
+    """The angle of an error in direction, which is 1 - cos."""
+    return math.degrees(math.acos(1 - error))
+
+
 def page(outputs: Path) -> str:
     text = Path(__file__).with_name("account.md").read_text(encoding="utf-8")
     template = Environment(undefined=StrictUndefined, trim_blocks=True, keep_trailing_newline=True).from_string(text)
     published = outputs / "published"
-    return template.render(laptop=Run(published / "laptop"), longer=Run(published / "longer"), main=MAIN)
+    return template.render(
+        laptop=Run(published / "laptop"), longer=Run(published / "longer"), main=MAIN, degrees=degrees
+    )
 
 
 if __name__ == "__main__":

@@ -4,9 +4,12 @@ import ast
 from pathlib import Path
 
 import jax
+import jupytext
 import numpy as np
 import pytest
 from safetensors.numpy import save_file
+
+import advbias
 
 SCRIPT = Path(__file__).parents[2] / "notebooks/24_pretrained_model.py"
 WEIGHTS = {name: np.ones(2, np.float16) for name in ("conv1.weight", "bn1.running_var", "layer1.0.conv2.weight")}
@@ -41,6 +44,32 @@ def test_notebook_25_has_the_same_network_and_in_training_the_statistics_of_its_
         seen = {name: (averaged[name] - 0.9 * state[name]) / 0.1 for name in state}
         np.testing.assert_allclose(net(w, x, seen, False)[0], in_training, rtol=1e-3, atol=1e-4)
         np.testing.assert_allclose(net(w, x, averaged, True)[0], in_training, rtol=1e-6)
+
+
+@pytest.mark.parametrize("clean_update", [True, False])
+def test_each_parents_rate_reaches_zero_at_its_last_update(page, clean_update, tmp_path, monkeypatch):
+    saved = {name: np.ascontiguousarray(a) for name, a in page["stand_in"]().items()}
+    save_file(saved | {"fc.weight": np.ones((5, 32))}, tmp_path / "net")
+    monkeypatch.setattr("huggingface_hub.hf_hub_download", lambda *names, revision: tmp_path / "net")
+    given = {"pretrained": True, "clean_update": clean_update, "train_size": 320, "epochs": 4, "out": tmp_path}
+    names = {}
+    for cell in jupytext.read(SCRIPT.with_name("25_pretrained_audit.py")).cells:
+        tags = cell.metadata.get("tags", [])
+        if cell.cell_type == "code" and "case" not in tags and "Report(" not in cell.source:
+            exec(f"from __future__ import annotations\n{cell.source}", names)
+            names |= given if "parameters" in tags else {}
+        if "study_of" in names:
+            break
+
+    # Under a constant gradient Adam steps by its rate, whose mean over the whole schedule is half of its peak.
+    x, y = np.ones((320, 1), np.float32), np.zeros(320, int)
+    for kernel, updates in (("benign", 40), ("adversarial", 80 if clean_update else 40)):
+        options = {"loss": lambda outputs, y: -outputs.mean(), "epochs": 4, "batch_size": 32, "key": jax.random.key(0)}
+        if kernel == "adversarial":
+            options |= {"attack": lambda model, x, y, key: x, "clean_update": clean_update}
+        optimizer = names["study_of"](names["studies"][0], kernel).optimizer
+        run = advbias.train(lambda w, x: x @ w, np.zeros((1, 2), np.float32), x, y, optimizer=optimizer, **options)
+        np.testing.assert_allclose(run.params, names["learning_rate"] * updates / 2, rtol=1e-3)
 
 
 def test_loading_drops_the_old_head_and_the_counters(page, tmp_path):
