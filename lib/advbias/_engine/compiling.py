@@ -13,7 +13,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from advbias._engine import pooling, recycling, threads
+from advbias._engine import jumps, pooling, recycling, threads
 from advbias._engine.convolutions import with_fast_convolutions
 from advbias._engine.padding import with_safe_padding
 from advbias._engine.program import Op, Program, trace
@@ -29,7 +29,7 @@ class _ByContent:
     program: Program = field(compare=False)
 
 
-@lru_cache(maxsize=128)
+@lru_cache(maxsize=32)  # Each holds megabytes of machine code, and each batch size has its own.
 def _executables(key: _ByContent) -> tuple[Callable[..., Any], Callable[..., list[Any]]]:
     """One to prepare the closure, and one to run. What the weights alone determine is then not repeated in a loop."""
     pools = any(op.primitive.name in pooling.PRIMITIVES for op in key.program.ops)
@@ -43,6 +43,7 @@ def _executables(key: _ByContent) -> tuple[Callable[..., Any], Callable[..., lis
 
 def _rewritten(program: Program, backward_only: bool, direct: bool) -> Program:
     chosen = program.downstream(program.arguments[-1]) if backward_only else set(program.ops)
+    chosen -= jumps.before_jumps(program)
 
     def apply(op: Op, *values: Any) -> list[Any]:
         if pooling.is_small_pool(op, values):
@@ -65,6 +66,7 @@ def compiled(
 ) -> Callable[..., Any]:
     """`fn` compiled for arguments shaped like `args`, with its closure as it is now. Do not differentiate it.
 
+    A convolution stays XLA's own if it feeds a jump, such as a sign or a comparison other than a ReLU's gate.
     With `backward_only`, the last argument is a cotangent, and only convolutions that depend on it take their faster
     forms. The forward pass then rounds as the model's own does, so each gate and each maximum falls the same way. Only
     a filter that is larger than its map is added up in another order, as on any larger map. With `direct`, no
@@ -74,6 +76,12 @@ def compiled(
     return staged(
         lambda _, *values: fn(*values), (), *args, backward_only=backward_only, direct=direct, recycle=recycle
     )(())
+
+
+def compiled_as_written(fn: Callable[..., Any], *args: Any) -> Callable[..., Any]:
+    """The same with no convolution in a faster form, so that it rounds as `jax.jit(fn)` does."""
+    run = compiled(lambda values, _: fn(*values), args, 0, backward_only=True)
+    return lambda *values: run(values, 0)
 
 
 def staged(

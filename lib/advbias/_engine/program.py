@@ -19,6 +19,7 @@ class Op:
     inputs: tuple[Slot, ...]
     outputs: tuple[Slot, ...]
     context: Any  # The settings under which it was traced. They decide, for one, what a random key draws.
+    backward: bool = False  # Whether reverse-mode differentiation wrote it.
 
     def __call__(self, *values: Any) -> list[Any]:
         result = self.primitive.bind(*values, **self.primitive.get_bind_params(self.params))
@@ -51,9 +52,9 @@ class Program:
     def convolves(self) -> bool:
         return any(map(convolves, self.ops))
 
-    def downstream(self, slot: Slot) -> set[Op]:
-        """The operations whose results depend on this slot."""
-        reached, ops = {slot}, set()
+    def downstream(self, *slots: Slot) -> set[Op]:
+        """The operations whose results depend on these slots."""
+        reached, ops = set(slots), set()
         for op in self.ops:
             if not reached.isdisjoint(op.inputs):
                 reached.update(op.outputs)
@@ -91,7 +92,7 @@ class Program:
         for k, op in enumerate(self.ops):
             if any(slot in live for slot in op.inputs):
                 live |= {slot: self.types[slot].size * self.types[slot].dtype.itemsize for slot in op.outputs}
-            inner = (_flatten(jaxpr, keep_rules=False)[0].peak_bytes() for jaxpr in core.jaxprs_in_params(op.params))
+            inner = (flatten(jaxpr, keep_rules=False)[0].peak_bytes() for jaxpr in core.jaxprs_in_params(op.params))
             peak = max(peak, sum(live.values()) + max(inner, default=0))
             live = {slot: size for slot, size in live.items() if last_use.get(slot, 0) > k}
         return peak
@@ -101,7 +102,7 @@ class Program:
 
         With a `closure`, its values count too.
         """
-        ops = tuple((op.primitive, _comparable(op.params), op.inputs, op.context) for op in self.ops)
+        ops = tuple((op.primitive, _comparable(op.params), op.inputs, op.context, op.backward) for op in self.ops)
         literals = _comparable(self.literals), _comparable(closure)
         return ops, tuple(self.types), literals, tuple(self.closure), tuple(self.arguments), tuple(self.outputs)
 
@@ -122,17 +123,17 @@ def trace(
     """
     # JAX remembers traces by function. A new lambda makes it look at today's closure.
     jaxpr, shapes = jax.make_jaxpr(lambda *inner: fn(*inner), return_shape=True)(*args)
-    return *_flatten(jaxpr, keep_rules, calls), shapes
+    return *flatten(jaxpr, keep_rules, calls), shapes
 
 
-def _flatten(top: Any, keep_rules: bool, calls: tuple[str, ...] = ("jit",)) -> tuple[Program, list[Any]]:
+def flatten(top: Any, keep_rules: bool, calls: tuple[str, ...] = ("jit",)) -> tuple[Program, list[Any]]:
     program, closure = Program(), []
 
     def new_slot(variable: Any) -> Slot:
         program.types.append(variable.aval)
         return len(program.types) - 1
 
-    def inline(closed: Any, arguments: list[Slot]) -> list[Slot]:
+    def inline(closed: Any, arguments: list[Slot], in_backward: bool = False) -> list[Slot]:
         jaxpr = getattr(closed, "jaxpr", closed)  # Before JAX 0.12, a wrapper holds the constants.
         slots = dict(zip(jaxpr.invars, arguments, strict=True))
         for variable, value in zip(jaxpr.constvars, getattr(closed, "consts", ()), strict=True):
@@ -156,13 +157,13 @@ def _flatten(top: Any, keep_rules: bool, calls: tuple[str, ...] = ("jit",)) -> t
             return slot
 
         for eqn in jaxpr.eqns:
-            name = eqn.primitive.name
+            name, backward = eqn.primitive.name, in_backward or "transpose(" in str(eqn.source_info.name_stack)
             inputs = [read(atom, name) for atom in eqn.invars]
             if name in calls or (name in _RULE_CALLS and not keep_rules):
-                outputs = inline(eqn.params["jaxpr" if name in calls else "call_jaxpr"], inputs)
+                outputs = inline(eqn.params["jaxpr" if name in calls else "call_jaxpr"], inputs, backward)
             else:
                 outputs = [new_slot(variable) for variable in eqn.outvars]
-                program.ops.append(Op(eqn.primitive, eqn.params, tuple(inputs), tuple(outputs), eqn.ctx))
+                program.ops.append(Op(eqn.primitive, eqn.params, tuple(inputs), tuple(outputs), eqn.ctx, backward))
             slots.update(zip(eqn.outvars, outputs, strict=True))
         return [read(atom) for atom in jaxpr.outvars]
 
@@ -186,7 +187,7 @@ def _comparable(value: Any) -> Hashable:
     if value is None or isinstance(value, int):  # Most are, and each call of a kernel comes here.
         return value
     if isinstance(value, core.Jaxpr | core.ClosedJaxpr):
-        program, closure = _flatten(value, keep_rules=False)
+        program, closure = flatten(value, keep_rules=False)
         return program.signature(closure)
     if isinstance(value, dict):
         return tuple((key, _comparable(item)) for key, item in value.items())
