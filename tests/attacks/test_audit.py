@@ -16,6 +16,7 @@ import advbias
 from advbias._engine import compiling
 from advbias.attacks import audit
 from advbias.attacks.audit import clopper_pearson, robust_accuracy
+from advbias.attacks.classifier import Classifier
 from advbias.attacks.evaluation import correct
 from advbias.attacks.masking import GradientMaskingWarning, ranking_signs
 from advbias.nets.mlp import init_mlp, mlp
@@ -27,6 +28,7 @@ KEY, NORMS = jax.random.key(0), [2, math.inf]
 RNG = np.random.default_rng(0)
 X = np.clip(RNG.uniform(-0.3, 1.3, size=(64, 6)), 0, 1).astype(np.float32)  # Many coordinates lie on the bounds.
 W = RNG.normal(size=(6, 4)).astype(np.float32)
+WITH_NAN = np.where(W.max() == W, np.nan, W)
 EPS = {2: 0.3, math.inf: 0.15}
 BOXES = {"no box": None, "unit box": (0, 1), "array box": (-np.arange(6) / 50, 1 + np.arange(6) / 50)}
 
@@ -220,9 +222,8 @@ def test_nan_logits_are_never_robust():
     def model(x):  # Right, with no way to be wrong, until x passes 1.
         return jnp.concatenate([jnp.where(x > 1, jnp.nan, 9 - x), 0 * x], axis=1)
 
-    result = run(model, np.float32([[0], [0.9], [2]]), [0, 0, 0], eps=0.5, norm=2, bounds=None)
-    assert result.clean == 2 / 3
-    assert [each.tolist() for each in result.survived.values()] == [[True, False, False]] * 4
+    result = run(model, np.float32([[0], [0.9]]), [0, 0], eps=0.5, norm=2, bounds=None)
+    assert [each.tolist() for each in result.survived.values()] == [[True, False]] * 4
 
 
 def test_nan_gradients_are_warned_of_and_stop_nothing():
@@ -295,12 +296,6 @@ def test_every_attack_moves_half_precision_inputs_by_the_radius_in_float32(dtype
 def test_none_leaves_a_side_of_the_bounds_open():
     result = run(lambda x: x[:, 1] - x[:, 0] - 9, [[0.2, 0.8]], [0], eps=0.5, norm=math.inf, bounds=(0, None))
     np.testing.assert_allclose(result.examples, [[0, 1.3]], atol=1e-6)
-
-
-def test_a_mapping_of_attacks_runs_its_names_and_says_so():
-    with pytest.warns(UserWarning, match="values are ignored and the built-in pgd will run.* extra_attacks"):
-        result = run(Partial(linear, W), X, labels(W), eps=0.15, norm=math.inf, attacks={"pgd": pytest.fail})
-    assert list(result.per_attack) == ["pgd"] and result.worst_case < result.clean
 
 
 def exact_attack(w, norm):
@@ -394,6 +389,62 @@ def test_square_equals_the_closed_form_for_a_scikit_learn_model():
         advbias.pgd(fitted.decision_function, X, y, eps=0.1, norm=2, steps=1, step_size=0.1)
 
 
+@pytest.mark.parametrize("dtype", [float, int, bool, str])
+@pytest.mark.parametrize("low", [-1, 0])
+def test_a_black_box_that_returns_labels_is_refused(dtype, low):
+    """Each input is within reach of the boundary, but only in one corner of 200 dimensions."""
+    rng = np.random.default_rng(0)
+    w, y = rng.choice([-1.0, 1.0], 200), np.arange(8) % 2
+    x = 0.5 + 0.09 * np.outer(2 * y - 1, w)
+    attacked = partial(run, x=x, y=y, eps=0.1, norm=math.inf)
+    with pytest.raises(ValueError, match="returns labels"):
+        attacked(lambda x: np.where((x - 0.5) @ w > 0, 1, low).astype(dtype), attacks=["square"])
+    if dtype is float:
+        with pytest.raises(ValueError, match="returns labels"):
+            attacked(lambda x: jnp.where((x - 0.5) @ w > 0, 1.0, low))
+
+
+class Lending:
+    """As Keras's `predict`, it gives its weights away during a call, and an error loses them."""
+
+    def __init__(self):
+        self.w = W
+
+    def predict(self, x):
+        w, self.w = self.w, None
+        outputs, self.w = np.asarray(linear(w, x)), w
+        return outputs
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float16])
+def test_a_model_that_a_trace_would_destroy_is_only_called(dtype):
+    net, x, options = Lending(), X.astype(dtype), {"eps": 0.15, "norm": math.inf}
+    found, expected = (run(f, x, labels(W), attacks=["square"], **options) for f in (net.predict, Partial(linear, W)))
+    assert found.per_attack == expected.per_attack
+    for attack in (run, partial(advbias.pgd, steps=1, step_size=0.1)):
+        with pytest.raises(TypeError, match="cannot trace the model"):
+            attack(net.predict, x, labels(W), **options)
+    assert net.w is W
+
+
+def test_square_compiles_a_jitted_model():
+    assert not Classifier(partial(jax.jit(linear), W), X[0], 8, needs_gradient=False).is_black_box
+
+
+def test_a_mapped_product_on_clouds_of_points_is_judged_rightly():
+    """JAX 0.10.2 miscompiles it, with XLA's optimiser on."""
+    rng = np.random.default_rng(0)
+    w, x = rng.normal(size=(3, 3)).astype("f"), rng.normal(size=(64, 1250, 3)).astype("f")
+    model = jax.vmap(lambda cloud: jax.vmap(lambda p: jnp.tanh(w @ p).sum())(cloud).mean())
+    y = np.tanh(x @ w.T).sum(axis=2).mean(axis=1) > 0
+    jax.config.update("jax_disable_most_optimizations", False)
+    try:
+        result = robust_accuracy(model, x, y, eps=0, norm=2, key=KEY, bounds=None)
+    finally:
+        jax.config.update("jax_disable_most_optimizations", True)
+    assert result.clean == 1
+
+
 curve = partial(advbias.robustness_curve, key=KEY, steps=20, queries=20, batch_size=64)
 
 
@@ -410,14 +461,17 @@ def test_the_curve_is_the_closed_form_at_each_radius_in_order(norm, bounds):
     assert (size(result.examples - X.astype(float), norm) <= np.minimum(result.broken_at, 0.3)).all()
 
 
-def test_the_curve_tells_an_extra_attack_the_radius_and_gives_it_only_the_survivors():
+@pytest.mark.parametrize(
+    "wrap", [lambda attack: attack, lambda attack: partial(attack, eps=0.2)], ids=["default", "bound"]
+)
+def test_the_curve_tells_an_extra_attack_the_radius_and_gives_it_only_the_survivors(wrap):
     w, seen = W[:, :1], {}
 
-    def spy(model, x, y, key, eps):
+    def spy(model, x, y, key, eps=0.01):
         seen[eps] = x.copy()
         return exact_attack(w, 2)(model, x, y, key, eps)
 
-    options = {"norm": 2, "bounds": None, "attacks": [], "extra_attacks": {"spy": spy}}
+    options = {"norm": 2, "bounds": None, "attacks": [], "extra_attacks": {"spy": wrap(spy)}}
     result = curve(in_numpy(w), X, labels(w), radii=[0, 0.1, 0.3, 9, 10], **options)
     assert list(seen) == [0.1, 0.3, 9] and result.worst_case[-2:].tolist() == [0, 0]
     for before, radius in [(0, 0.1), (0.1, 0.3), (0.3, 9)]:
@@ -517,6 +571,11 @@ def test_the_interval_is_that_of_the_worst_case():
         ({"model": lambda x: x.sum()}, "one array"),
         ({"model": lambda x: (linear(W, x), {})}, "one array.* got a tuple"),
         ({"attacks": ["fab"]}, "one or more of pgd, apgd-ce"),
+        ({"attacks": {"pgd": pytest.fail}}, "must be a list.* extra_attacks"),
+        ({"extra_attacks": {"weak": partial(advbias.pgd, eps=0.02)}}, "'weak' binds eps=0.02, but the audit's is 0.1"),
+        ({"model": Partial(linear, WITH_NAN)}, "the model gives NaN for 64 of the 64 inputs.* weights"),
+        ({"model": in_numpy(WITH_NAN), "attacks": ["square"]}, "the model gives NaN"),
+        ({"surrogates": [Partial(linear, WITH_NAN)]}, "surrogate 0 gives NaN"),
         ({"attacks": "pgd"}, "must be a list"),
         ({"attacks": []}, "one or more"),
         ({"attacks": advbias.pgd}, "must be a list"),

@@ -4,6 +4,7 @@ from functools import partial
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -198,10 +199,70 @@ def test_jit_and_vmap_give_the_same(norm):
         ({"y": -np.ones(40, int)}, "class indices from 0 to 1, got -1"),
         ({"y": np.full(40, 2)}, "class indices from 0 to 1, got 2"),
         ({"model": lambda x: x.sum()}, "one array"),
-        ({"model": lambda x: jnp.sqrt(x - 2)}, "gradient is NaN"),
+        ({"loss": lambda logits, y: logits.mean()}, r"one number for each input, of shape \(40,\)"),
+        ({"loss": lambda logits, y: logits, "y": np.zeros((39, 2))}, "a row for each of the 40"),
+        ({"model": lambda x: jnp.sqrt(x - 2)}, "output is NaN"),
+        ({"model": lambda x: jnp.sqrt(x - x)}, "gradient is NaN"),
     ],
 )
 def test_bad_input_is_named(changes, cause):
     arguments = {"model": Partial(linear, W), "x": X, "y": np.zeros(40, int), "eps": 0.1, "norm": 2, "steps": 1}
     with pytest.raises((ValueError, FloatingPointError), match=cause):
         advbias.pgd(**{**arguments, "step_size": 0.1, **changes})
+
+
+IMAGES = np.random.default_rng(1).uniform(size=(130, 5, 6, 2)).astype(np.float32)
+FILTER = np.random.default_rng(2).normal(size=(3, 3, 2, 3)).astype(np.float32)
+one_step = partial(advbias.pgd, eps=1, norm=2, steps=1, step_size=1, bounds=None)
+
+
+def convolving(w, x, padding="SAME"):
+    h = jax.lax.conv_general_dilated(x, w, (1, 1), padding, dimension_numbers=("NHWC", "HWIO", "NHWC"))
+    return jnp.sin(h).mean(axis=(1, 2))
+
+
+def unit(gradient):
+    return gradient / size(gradient, 2).reshape(-1, 1, 1, 1)
+
+
+LOSSES = {
+    "real targets": lambda logits, y: ((logits - y) ** 2).sum(axis=1),
+    "an array of its own": lambda logits, y: (logits * IMAGES[:, 0, :3, 0]).sum(axis=1),
+    "across examples": lambda logits, y: (logits * y[::-1]).sum(axis=1),
+}
+
+
+@pytest.mark.parametrize("name", LOSSES)
+@pytest.mark.parametrize("wrap", [lambda f: f, jax.jit], ids=["in parts", "jit"])
+def test_a_step_follows_the_gradient_of_a_users_loss(name, wrap):
+    model, y = partial(convolving, FILTER), IMAGES[:, 1, :3, 1]
+    gradient = jax.grad(lambda x: LOSSES[name](model(x), y).sum())(IMAGES)
+    moved = wrap(partial(one_step, model, loss=LOSSES[name]))(IMAGES, y) - IMAGES
+    np.testing.assert_allclose(moved, unit(gradient), atol=1e-5)
+
+
+def test_in_training_each_call_climbs_the_loss_as_it_is_then():
+    factor, cosines = [1.0], []
+
+    def loss(logits, y):
+        return factor[0] * logits[:, 1]
+
+    def attack(model, x, y, key):
+        for factor[0], chosen in [(1.0, loss), (-1.0, loss), (1.0, None), (1.0, lambda *args: -loss(*args))]:
+            cosines.append((one_step(model, x, y, loss=chosen) - x)[0] @ W / np.linalg.norm(W))
+        return x
+
+    advbias.train(linear, W, X, np.zeros(40, int), optimizer=optax.sgd(0), epochs=2, key=KEY, attack=attack)
+    np.testing.assert_allclose(cosines, [1, -1, 1, -1] * 2, atol=1e-5)
+
+
+def test_under_jit_a_convolution_that_crops_and_pads_gives_the_gradients_step():
+    rng = np.random.default_rng(0)
+    x, w = rng.uniform(size=(4, 15, 16, 8)).astype("f"), rng.normal(size=(1, 1, 8, 8)).astype("f")
+
+    def written_out(x):
+        return convolving(w, jnp.pad(x[:, 1:, 1:], [(0, 0), (0, 1), (0, 1), (0, 0)]), "VALID")
+
+    gradient = jax.grad(lambda x: -jax.nn.log_softmax(written_out(x))[:, 0].sum())(x)
+    attack = jax.jit(lambda w, x: one_step(partial(convolving, w, padding=[(-1, 1)] * 2), x, np.zeros(4, int)))
+    np.testing.assert_allclose(attack(w, x) - x, unit(gradient), atol=1e-5)

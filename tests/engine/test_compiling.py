@@ -12,7 +12,7 @@ from jax.tree_util import Partial
 import advbias
 from advbias._engine import threads
 from advbias._engine.compiling import compiled
-from advbias.attacks import projected_gradient
+from advbias.attacks import screening
 from advbias.nets.resnet import ResNet
 
 X = np.random.default_rng(0).uniform(size=(64, 6, 6, 1)).astype(np.float32)
@@ -91,20 +91,19 @@ def test_an_array_changed_in_place_is_seen():
     assert (before, compiled(f, w)(np.ones(3, np.float32))) == (3, 6)
 
 
-@pytest.mark.filterwarnings("ignore:the model couples examples")
-@pytest.mark.parametrize("tie", [lambda x: x - x.mean(axis=0), lambda x: x * X], ids=["coupled", "of one size"])
-def test_a_model_that_needs_its_whole_batch_gets_it(tie):
+def test_a_model_that_needs_its_whole_batch_gets_it():
     f, params = network(0)
 
     def run():
-        return advbias.pgd(lambda x: f(params, tie(x)), X, Y, eps=0.5, norm=2, steps=1, step_size=0.5)
+        return advbias.pgd(lambda x: f(params, x * X), X, Y, eps=0.5, norm=2, steps=1, step_size=0.5)
 
     np.testing.assert_allclose(run(), jax.jit(run)(), atol=1e-5)
 
 
 def test_training_asks_once_whether_its_batches_may_be_divided(monkeypatch):
-    probes, probe = [], projected_gradient.couples_examples
-    monkeypatch.setattr(projected_gradient, "couples_examples", lambda *args: probes.append(1) or probe(*args))
+    screening._record.cache_clear()
+    probes, probe = [], screening.couples_examples
+    monkeypatch.setattr(screening, "couples_examples", lambda *args, **kw: probes.append(1) or probe(*args, **kw))
     (f, params), attack = network(0), partial(advbias.pgd, eps=0.5, norm=2, steps=1, step_size=0.5)
     x, y = np.concatenate([X, X]), np.tile(Y, 2)  # Enough for two parts, even on one core.
     advbias.train(f, params, x, y, optimizer=optax.sgd(0.1), epochs=3, key=jax.random.key(0), attack=attack)

@@ -16,7 +16,16 @@ def normalised(params, tokens):
     return (h - h.mean(axis=0)) / jnp.sqrt(h.var(axis=0) + 1e-5) @ params[1]
 
 
+def with_capacity(w, x):
+    """Two experts, each of which takes the first four examples that choose it."""
+    chosen = jax.nn.one_hot(x[:, :2].argmax(axis=1), 2)
+    return (chosen * (chosen.cumsum(axis=0) <= 4)).sum(axis=1, keepdims=True) * (x @ w)
+
+
 COUPLED = {
+    "mirrored": (lambda w, x: (x + x[::-1]) / 2 @ w, W, X),
+    "faintly": (lambda w, x: (x + 1e-7 * x.mean(axis=0)) @ w, W, X),
+    "only in a larger batch": (with_capacity, W, X),
     "by the batch's size": (lambda w, x: x @ w / len(x), W, X),
     "with a blank first example": (lambda w, x: x @ w / len(x), W, np.vstack([0 * X[:1], X])),
     "slightly": (lambda w, x: x @ w * (1 + len(x) / 100), W, X),

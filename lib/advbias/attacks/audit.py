@@ -87,8 +87,8 @@ def robust_accuracy(
 
     Args:
         model: `model(x) -> logits`, of shape (n, classes). One output, (n,) or (n, 1), scores class 1 against class 0.
-            It must treat each example on its own, so batch norm must use fixed statistics. One that JAX cannot
-            trace gets NumPy arrays, and only "square", the transfers and extra attacks can run on it.
+            It must treat each example on its own, so batch norm must use fixed statistics. If no attack needs
+            its gradient, it is only called, on NumPy arrays, and may be of any library; `jax.jit` makes that fast.
         x: Inputs, of shape (n, ...).
         y: Class indices, of shape (n,).
         eps: Radius of the ball around each input.
@@ -107,7 +107,7 @@ def robust_accuracy(
             (PGD) and "transfer-t" (targeted APGD) on each surrogate, reported as "transfer:NAME" and "transfer-t:NAME".
         extra_attacks: Your own, by name. With `attacks=[]` they run alone. Each is called once, as
             `attack(model, x, y, key)` on all the inputs in NumPy, and returns a point for each, which must lie in the
-            ball and the bounds. One that has a parameter `eps` with no default is given the radius too.
+            ball and the bounds. One that has a parameter `eps` is given the radius too.
         progress: Show a progress bar once a minute has passed.
 
     Example:
@@ -121,16 +121,19 @@ def robust_accuracy(
     check_values(x, eps, 0 if step_size is None else step_size, bounds)
     usual_size = 32 if threads.on_cpu() else 256
     batch_size = usual_size if batch_size is None else checks.count("batch_size", batch_size, least=1)
-    x, eps = _in_full_precision(np.asarray(x), model, batch_size), float(eps)
+    surrogates, extras = _named(surrogates), extra.checked(extra_attacks, (*_DIRECT, *_TRANSFER), float(eps))
+    chosen, x = _chosen(attacks, bool(surrogates), bool(extras)), np.asarray(x)
+    needs_gradient, eps = not set(chosen).isdisjoint(WHITE_BOX), float(eps)
+    x = _in_full_precision(x, model, batch_size, needs_gradient)
     wrap = partial(Classifier, example=x[0, ...], batch_size=batch_size)
-    classifier, guides = wrap(model), {name: wrap(each) for name, each in _named(surrogates).items()}
+    classifier = wrap(model, needs_gradient=needs_gradient)
+    guides = {name: wrap(each, needs_gradient=True) for name, each in surrogates.items()}
     check_labels(y, len(x), classifier.classes)
-    y, extras = np.asarray(y, np.int32), extra.checked(extra_attacks, (*_DIRECT, *_TRANSFER))
-    chosen = _chosen(attacks, bool(guides), bool(extras))
+    y = np.asarray(y, np.int32)
     every = _plan(classifier, guides, eps, step_size, steps=steps, restarts=restarts, targets=targets, queries=queries)
     plan = {name: attack for name, attack in every.items() if name.partition(":")[0] in chosen}
     seed = np.asarray(jax.random.key_data(key)).ravel().tolist()
-    _check_models(classifier, guides, chosen)
+    _check_models(classifier, guides, chosen, x.reshape(len(x), -1))
     if not isinstance(model, Pure) and classifier.couples_examples(x.reshape(len(x), -1)):
         raise ValueError(screening.COUPLED)
     points = {name: extra.proposed(name, attack, model, x, y, key, eps) for name, attack in extras.items()}
@@ -142,6 +145,8 @@ def robust_accuracy(
     found = jax.tree.map(lambda *parts: np.concatenate(parts), *groups)
     signs = [screening.NOT_LOGITS] if classifier.ends_in_probabilities else screening.output_signs(found["logits"], y)
     audit = _summary(found, names, x.shape, signs)
+    if eps and audit.worst_case and not (guides or extras) and _was_blind(found):
+        raise ValueError(screening.LABELS)
     for message in audit.warnings:
         warnings.warn(message, GradientMaskingWarning, stacklevel=2)
     return audit
@@ -154,8 +159,10 @@ def clopper_pearson(successes: int, trials: int) -> tuple[float, float]:
     return float(low), float(high)
 
 
-def _in_full_precision(x: np.ndarray, model: Model, batch_size: int) -> np.ndarray:
-    if insists_on(x.dtype, model, (batch_size, *x.shape[1:])):
+def _in_full_precision(x: np.ndarray, model: Model, batch_size: int, needs_gradient: bool) -> np.ndarray:
+    is_narrow = widened(x.dtype) != x.dtype
+    may_trace = is_narrow and (screening.is_jax(model) or (needs_gradient and not screening.leaves_jax(model, x[:2])))
+    if may_trace and insists_on(x.dtype, model, (batch_size, *x.shape[1:])):
         raise TypeError(
             f"the model takes only {x.dtype}, but the attacks' points are float32, as rounding would move them out of "
             "the ball; cast its weights to float32, or audit it with its rounding, as lambda x: model(x.astype(...))"
@@ -174,7 +181,7 @@ def _chosen(attacks: Sequence[str] | None, has_surrogates: bool, has_extras: boo
     known = (*_DIRECT, *_TRANSFER)
     if attacks is None:
         return known
-    names = list(attacks) if isinstance(attacks, Iterable) else [attacks]
+    names = list(attacks) if isinstance(attacks, Iterable) and not isinstance(attacks, Mapping) else [attacks]
     if not (names or has_extras) or any(name not in known for name in names):
         raise ValueError(
             f"attacks must be a list of one or more of {', '.join(known)}; got {attacks!r}. "
@@ -185,12 +192,6 @@ def _chosen(attacks: Sequence[str] | None, has_surrogates: bool, has_extras: boo
             f"the attacks {attacks!r} would leave the surrogates unused; add 'transfer' or 'transfer-t'"
             if has_surrogates
             else f"the attacks {attacks!r} include a transfer, which needs surrogates"
-        )
-    if isinstance(attacks, Mapping):
-        warnings.warn(
-            f"attacks takes names only, so the mapping's values are ignored and the built-in {', '.join(names)} will "
-            "run; pass a list of names, and attacks of your own as extra_attacks={name: attack}",
-            stacklevel=3,
         )
     return names
 
@@ -213,14 +214,19 @@ def _plan(model: Classifier, guides: Guides, eps: float, step_size: float | None
     return plan
 
 
-def _check_models(model: Classifier, guides: Guides, chosen: Sequence[str]) -> None:
+def _check_models(model: Classifier, guides: Guides, chosen: Sequence[str], z: np.ndarray) -> None:
     for title, guide in {"the model": model, **{f"surrogate {name!r}": each for name, each in guides.items()}}.items():
         followers = [name for name in (WHITE_BOX if guide is model else _TRANSFER) if name in chosen]
-        if guide.trace_error and followers:
+        if guide.is_black_box and followers:
             message = screening.UNTRACEABLE.format(model=title, attacks=", ".join(followers))
             raise TypeError(message) from guide.trace_error
         if guide.classes != model.classes:
             raise ValueError(f"{title} has {guide.classes} classes, but the model has {model.classes}")
+        if (wrong := np.isnan(guide.own_logits(z)).any(axis=1)).any():
+            raise ValueError(
+                f"{title} gives NaN for {wrong.sum()} of the {len(z)} inputs, before any attack; "
+                "look for NaN in its weights"
+            )
 
 
 def _groups(x: np.ndarray, eps: float, norm: float, bounds: Bounds, batch_size: int) -> Iterator[tuple[Region, slice]]:
@@ -234,7 +240,7 @@ def _attack_group(
     model: Classifier, region: Region, y: np.ndarray, plan: dict[str, Attack], seed: list[int], advance: Callable
 ) -> dict[str, Any]:
     """Arrays with a row for each example. An attack only proposes points: the verdict on them is made here."""
-    logits = model.logits(region.x)
+    logits = model.own_logits(region.x)
     worst, examples = margins(logits, y), region.x.copy()
     found: dict[str, Any] = {"correct": worst <= 0, "survived": {}, "examples": examples}
     if not set(plan).isdisjoint(WHITE_BOX):
@@ -245,13 +251,22 @@ def _attack_group(
         attack(search, np.random.default_rng([*seed, *name.partition(":")[0].encode()]))
         if not region.contains(search.points).all():
             raise RuntimeError(f"{name} left the ball or the bounds, which is a fault in advbias")
-        reached = margins(model.logits(search.points), y)
+        reached = margins(model.own_logits(search.points), y)
         found["survived"][name] = found["correct"] & (reached <= 0)
         examples[reached > worst] = search.points[reached > worst]
         worst = np.maximum(worst, reached)
+        if name == "square":
+            found["flat"] = np.full(len(y), not search.felt_a_slope)
         advance(len(y))
     # The corner tells probabilities from logits that sum to 1 only because the inputs do.
-    return found | {"logits": np.stack([logits, model.logits(examples), model.logits(region.high)], axis=1)}
+    return found | {"logits": np.stack([logits, model.own_logits(examples), model.own_logits(region.high)], axis=1)}
+
+
+def _was_blind(found: dict[str, Any]) -> bool:
+    """Whether neither Square nor a gradient saw any slope. A model that gives one output everywhere is truly robust."""
+    if "flat" not in found or not found["flat"].all():
+        return False
+    return "zero" not in found or bool(found["zero"].all() and (found["logits"] != found["logits"][0, 0]).any())
 
 
 def _summary(found: dict[str, Any], names: list[str], shape: tuple[int, ...], output_signs: list[str]) -> Audit:

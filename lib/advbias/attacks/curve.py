@@ -9,6 +9,7 @@ import jax
 import numpy as np
 
 from advbias import checks
+from advbias.attacks import extra
 from advbias.attacks.arguments import Bounds, check_values, limits
 from advbias.attacks.audit import Audit, robust_accuracy
 from advbias.attacks.masking import GradientMaskingWarning, ranking_signs
@@ -43,7 +44,7 @@ def robustness_curve(
 
     `radii` may come in any order, and may repeat. At 0 the accuracy is the clean one. The other arguments, and any
     `options`, are those of `robust_accuracy`. One of its `extra_attacks` gets the examples that are left, and learns
-    the radius through a parameter `eps` with no default: `attack(model, x, y, key, eps)`.
+    the radius through a parameter `eps`, even if that has a default or is bound: `attack(model, x, y, key, eps)`.
 
     Example:
         >>> model, x = lambda x: x[:, 0] - 0.5, np.array([[0.1], [0.55]])  # 0.4 and 0.05 from the boundary.
@@ -63,6 +64,7 @@ def robustness_curve(
             break
         rows: Any = slice(None) if left.all() else left
         low, high = (np.broadcast_to(each, x.shape)[rows] if np.ndim(each) else each for each in limits(bounds))
+        options["extra_attacks"] = extra.at_radius(options.get("extra_attacks"), radius)
         with warnings.catch_warnings(action="ignore", category=GradientMaskingWarning):
             audit = robust_accuracy(
                 model, x[rows], y[rows], eps=radius, norm=norm, key=key, bounds=(low, high), **options

@@ -4,6 +4,7 @@ import inspect
 import reprlib
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import jax
@@ -16,7 +17,7 @@ from advbias.models import Model
 ExtraAttacks = Mapping[str, Callable[..., Any]]
 
 
-def checked(attacks: ExtraAttacks | None, built_in: Sequence[str]) -> ExtraAttacks:
+def checked(attacks: ExtraAttacks | None, built_in: Sequence[str], eps: float) -> ExtraAttacks:
     attacks = {} if attacks is None else attacks
     if not (
         isinstance(attacks, Mapping) and all(isinstance(name, str) and callable(attacks[name]) for name in attacks)
@@ -25,7 +26,20 @@ def checked(attacks: ExtraAttacks | None, built_in: Sequence[str]) -> ExtraAttac
     for name in attacks:
         if name.partition(":")[0] in built_in:
             raise ValueError(f"the extra attack {name!r} has the name of a built-in one; give it another")
+        if not np.array_equal(bound := _bound(attacks[name]).get("eps", eps), eps):
+            raise ValueError(f"the extra attack {name!r} binds eps={bound}, but the audit's is {eps}; leave it unbound")
     return attacks
+
+
+def at_radius(attacks: Any, eps: float) -> Any:
+    """The attacks with this radius in place of one that they bind. `checked` refuses what is no mapping."""
+    if not isinstance(attacks, Mapping):
+        return attacks
+    return {name: partial(each, eps=eps) if "eps" in _bound(each) else each for name, each in attacks.items()}
+
+
+def _bound(attack: Any) -> dict[str, Any]:
+    return attack.keywords if isinstance(attack, partial) else {}
 
 
 def proposed(
@@ -44,8 +58,7 @@ def proposed(
 
 def _call(name: str, signature: inspect.Signature, given: tuple, key: jax.Array, eps: float) -> inspect.BoundArguments:
     """The key goes by name, as `train` passes it and `pgd` needs it, unless the attack calls it something else."""
-    parameter = signature.parameters.get("eps")
-    radius = {"eps": eps} if parameter and parameter.default is parameter.empty else {}
+    radius = {"eps": eps} if "eps" in signature.parameters else {}
     with suppress(TypeError):
         return signature.bind(*given, key=key, **radius)
     with suppress(TypeError):
@@ -63,8 +76,7 @@ def inside(name: str, points: np.ndarray, region: Region) -> np.ndarray:
     if (distances > region.eps + slack).any():
         raise ValueError(
             f"the extra attack {name!r} left the ball: it moved an input by {distances.max():.6g} in the "
-            f"l_{region.norm} norm, but eps is {region.eps:.6g}. To be told the radius, give it a parameter eps with "
-            "no default"
+            f"l_{region.norm} norm, but eps is {region.eps:.6g}. To be told the radius, give it a parameter eps"
         )
     if (norms.norm(points - nearest, region.norm) > 2 * slack).any():
         where = np.unravel_index(np.abs(points - nearest).argmax(), points.shape)

@@ -1,6 +1,7 @@
 """Projected gradient descent (PGD) in an l_2 or l_inf ball."""
 
 import warnings
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -15,7 +16,7 @@ from advbias._engine.program import trace
 from advbias.attacks import screening
 from advbias.attacks.arguments import Bounds, check_values, checked_norm, limits
 from advbias.attacks.masking import GradientMaskingWarning
-from advbias.independence import couples_examples
+from advbias.independence import couples_examples, takes
 from advbias.models import (
     Model,
     Pure,
@@ -26,6 +27,9 @@ from advbias.models import (
     refusing_hidden_state,
     widened,
 )
+
+Loss = Callable[[Any, Any], jax.Array]
+_UNTRACEABLE = screening.UNTRACEABLE.format(model="the model", attacks="pgd")
 
 
 def pgd(
@@ -39,19 +43,20 @@ def pgd(
     step_size: float,
     key: jax.Array | None = None,
     bounds: Bounds = (0, 1),
+    loss: Loss | None = None,
 ) -> jax.Array:
-    """Raise each example's cross-entropy within its ball, and return the last iterate.
+    """Raise each example's loss within its ball, and return the last iterate.
 
     Each step has length `step_size` in the given norm, and is projected back into the ball and the bounds.
     No gradient flows through the result, which is float32, for half-precision inputs too, unless JAX's 64-bit mode is
     on. It works under `jit` and `vmap` too, but cannot check traced values there, and on a CPU convolutions are faster
-    outside `jit`. It warns of a model that couples examples, or that ends in a sigmoid or a softmax.
+    outside `jit`. It refuses a model that couples examples, and warns of one that ends in a sigmoid or a softmax.
 
     Args:
         model: `model(x) -> logits`, of shape (n, classes). One output, (n,) or (n, 1), scores class 1 against class 0.
             It must treat each example on its own, so batch norm must use fixed statistics.
         x: Inputs, of shape (n, ...).
-        y: Class indices, of shape (n,).
+        y: Class indices, of shape (n,). With a `loss`, any array with n rows, or a dict of such.
         eps: Radius of the ball around each input.
         norm: 2 or inf.
         steps: The number of steps.
@@ -59,6 +64,8 @@ def pgd(
         key: Draws a start uniformly from the ball. Without it, the attack starts at x.
         bounds: The lowest and highest valid value, as numbers or arrays that broadcast to one input. None leaves
             one side open, or in place of the pair both.
+        loss: `loss(logits, y)`, of shape (n,), which the attack climbs. It gets the model's outputs as they are.
+            By default the cross-entropy.
 
     Example:
         >>> model, x = lambda x: x[:, 0] - x[:, 1], np.array([[0.5, 0.5]])
@@ -70,79 +77,110 @@ def pgd(
     if key is not None:
         checks.random_key(key)
     x = jnp.asarray(x, jnp.result_type(jnp.asarray(x), float))
+    if _is_eager(x) and screening.leaves_jax(model, np.asarray(x)[:2]):
+        raise TypeError(_UNTRACEABLE)
     if insists_on(x.dtype, model, x.shape):
         model = partial(_on_rounded_inputs, model, x.dtype)
     x = x.astype(widened(x.dtype))
     radius, length, low, high = (jnp.asarray(value, x.dtype) for value in (eps, step_size, *limits(bounds)))
     notes = model.notes if isinstance(model, Remembered) else {}
-    if not notes:
-        notes |= _screened(model, x)
-    check_labels(y, len(x), notes["classes"])
+    if (job := (x.shape, loss is None)) not in notes:
+        notes[job] = _screened(model, x, loss, may_warn=not (loss or notes))
+    outputs, size = notes[job]
+    y = _checked_targets(y, outputs, len(x), loss)
     z = x if key is None else _random_start(key, x, radius, low, high, norm=norm)
-    step = _step_of(model, norm)
-    batch, settings = (z, x, jnp.asarray(y)), (length, radius, low, high)
-    if isinstance(jnp.zeros(()), Tracer):  # Under jit, a Python loop would be compiled step by step.
-        return jax.lax.stop_gradient(jax.lax.fori_loop(0, steps, lambda _, z: step(z, *batch[1:], *settings), z))
-    traced = notes["traced"] or any(isinstance(each, Tracer) for each in (*batch, *settings))
-    divide = notes["convolves"] and not traced and low.ndim < x.ndim > high.ndim
-    if divide and x.shape not in notes:  # On a large network the probe takes as long as several steps.
-        notes[x.shape] = part_size(x, lambda x: not isinstance(model, Pure) and couples_examples(model, x))
-    z = repeated(step, steps, batch, settings, notes[x.shape] if divide else len(x))
+    batch, settings = (z, x, y), (length, radius, low, high)
+    may_divide = size < len(x) and _is_eager(batch, settings) and low.ndim < x.ndim > high.ndim
+    if not may_divide or (loss and _needs_all(loss, outputs, y, size)):
+        size = len(x)
+    z = repeated(_step_of(model, norm, loss), steps, batch, settings, size)
     if not isinstance(z, Tracer) and not np.isfinite(z).all():
         raise FloatingPointError("the model's gradient is NaN or infinite at some of the inputs")
     return jax.lax.stop_gradient(z)
 
 
-def _screened(model: Model, x: jax.Array) -> dict[str, Any]:
-    """What the attack needs to know of the model, after warning of one that it would misjudge."""
+def _screened(model: Model, x: jax.Array, loss: Loss | None, may_warn: bool) -> tuple[Any, int]:
+    """The shape of what the loss gets, and how many examples to take at a time, for a model that can be attacked."""
     try:
         with refusing_hidden_state():
-            program, closure, logits = trace(lambda x: class_logits(model(x), len(x)), x)
+            program, closure, outputs = trace(model if loss else lambda x: class_logits(model(x), len(x)), x)
     except jax.errors.TracerArrayConversionError as error:
-        raise TypeError(screening.UNTRACEABLE.format(model="the model", attacks="pgd")) from error
-    if screening.ends_in_probabilities(program):
+        raise TypeError(_UNTRACEABLE) from error
+    if may_warn and screening.ends_in_probabilities(program):
         warnings.warn(screening.NOT_LOGITS, GradientMaskingWarning, stacklevel=3)
-    if not isinstance(model, Pure) and screening.is_newly_coupled(model, x, program, closure):
-        warnings.warn(screening.COUPLED, stacklevel=3)
-    traced = any(isinstance(each, Tracer) for each in closure)
-    return {"classes": logits.shape[1], "convolves": program.convolves, "traced": traced}
+    size = part_size(len(x)) if program.convolves else len(x)
+    size = size if size == len(x) or takes(model, x, size) else len(x)
+    if not isinstance(model, Pure):
+        screening.refuse_coupling(model, x, size, program, closure)
+    return outputs, size if _is_eager(closure) else len(x)
+
+
+def _is_eager(*values: Any) -> bool:
+    """Whether nothing is being traced: neither these values, nor, as under `jit`, every new array."""
+    return not any(isinstance(each, Tracer) for each in jax.tree.leaves((values, jnp.zeros(()))))
+
+
+def _checked_targets(y: Any, outputs: Any, rows: int, loss: Loss | None) -> Any:
+    if loss is None:
+        check_labels(y, rows, outputs.shape[1])
+        return jnp.asarray(y)
+    if not callable(loss):
+        raise TypeError(f"loss must be a function (logits, y) that gives a number for each input, got {loss!r}")
+    y = jax.tree.map(jnp.asarray, y, is_leaf=lambda node: isinstance(node, list))
+    if {leaf.shape[:1] for leaf in jax.tree.leaves(y)} != {(rows,)}:
+        raise ValueError(f"y must have a row for each of the {rows} inputs, got shape {jax.tree.map(jnp.shape, y)}")
+    if (shape := getattr(trace(loss, outputs, y)[2], "shape", None)) != (rows,):
+        raise ValueError(f"loss must give one number for each input, of shape ({rows},), got shape {shape}")
+    return y
+
+
+def _needs_all(loss: Loss, outputs: Any, y: Any, size: int) -> bool:
+    """A loss may close over an array with a row for each example, or compare the examples with each other."""
+    rng = np.random.default_rng(0)
+    made_up = jax.tree.map(lambda each: rng.uniform(0.1, 0.9, each.shape).astype(each.dtype), outputs)
+    pairs = made_up, jax.tree.map(np.asarray, y)
+    try:
+        if not _is_eager(trace(loss, *pairs)[1]):
+            return True
+        return couples_examples(lambda pair: loss(*pair), pairs) or not takes(lambda pair: loss(*pair), pairs, size)
+    except (TypeError, ValueError):  # The whole batch is always right.
+        return True
 
 
 def _on_rounded_inputs(model: Model, dtype: Any, x: jax.Array) -> jax.Array:
     return model(x.astype(dtype))
 
 
-def _step(model: Model, norm: float, z: jax.Array, x: jax.Array, y: jax.Array, length: jax.Array, *region: Any) -> Any:
-    """Clipping comes last. It moves z towards x in every coordinate, so z stays in the ball."""
-    eps, low, high = region
-    z = z + length * _rowwise(norms.steepest, input_gradient(model, z, y), norm)
-    return jnp.clip(x + _rowwise(norms.project, z - x, norm, eps), low, high)
+def _step(model: Model, norm: float, loss: Loss, z: jax.Array, x: jax.Array, y: Any, *settings: jax.Array) -> Any:
+    """The next z, and the total loss. Clipping moves z towards x in every coordinate, so z stays in the ball."""
+    length, eps, low, high = settings
+    total, gradient = jax.value_and_grad(lambda z: loss(model(z), y).sum())(z)
+    z = z + length * _rowwise(norms.steepest, gradient, norm)
+    return jnp.clip(x + _rowwise(norms.project, z - x, norm, eps), low, high), total
 
 
-_pure_step = jax.jit(_step, static_argnums=1)
+_pure_step = jax.jit(_step, static_argnums=(1, 2))
 
 
-def _step_of(model: Model, norm: float) -> partial:
-    """On a small network, tracing a step for each batch takes several times as long as running the attack."""
-    if not isinstance(model, Remembered):
-        return partial(_pure_step if isinstance(model, Pure) else _step, model, norm)
-    # JAX keeps traces as long as their function lives, so a new function for each job lets go of its model.
-    step = model.notes.setdefault("step", jax.jit(partial(_step), static_argnums=1))
-    return partial(step, jax.tree_util.Partial(model.func, *model.args), norm)
+def _step_of(model: Model, norm: float, loss: Loss | None) -> partial:
+    """On a small network, tracing a step for each batch takes several times as long as running the attack.
 
-
-def input_gradient(model: Model, x: jax.Array, y: jax.Array) -> jax.Array:
-    """For each example, a positive multiple of its cross-entropy's gradient that does not vanish with confidence.
-
-    The cross-entropy is softplus(r), with r = log Σ_{k≠y} exp(f_k) - f_y. This is the gradient of r.
+    But a user's loss is traced each time, as what it closes over may have changed.
     """
+    if loss or not isinstance(model, Pure | Remembered):
+        return partial(_step, model, norm, loss or _log_odds)
+    if isinstance(model, Pure):
+        return partial(_pure_step, model, norm, _log_odds)
+    # JAX keeps traces as long as their function lives, so a new function for each job lets go of its model.
+    step = model.notes.setdefault("step", jax.jit(partial(_step), static_argnums=(1, 2)))
+    return partial(step, jax.tree_util.Partial(model.func, *model.args), norm, _log_odds)
 
-    def log_odds(x: jax.Array) -> jax.Array:
-        logits = class_logits(model(x), len(x))
-        is_true = y[:, None] == jnp.arange(logits.shape[1])
-        return (jax.nn.logsumexp(logits, axis=1, where=~is_true) - logits.sum(axis=1, where=is_true)).sum()
 
-    return jax.grad(log_odds)(x)
+def _log_odds(outputs: jax.Array, y: jax.Array) -> jax.Array:
+    """r = log Σ_{k≠y} exp(f_k) - f_y. The cross-entropy is softplus(r), whose gradient vanishes with confidence."""
+    logits = class_logits(outputs, len(y))
+    is_true = y[:, None] == jnp.arange(logits.shape[1])
+    return jax.nn.logsumexp(logits, axis=1, where=~is_true) - logits.sum(axis=1, where=is_true)
 
 
 def _rowwise(operation: Any, x: jax.Array, *args: Any) -> jax.Array:

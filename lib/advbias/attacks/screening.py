@@ -1,8 +1,7 @@
-"""The two kinds of model that an attack would misjudge: one that returns probabilities, and one that mixes examples."""
+"""The models that an attack would misjudge or harm: those that give no logits, mix examples, or are not JAX's."""
 
 from collections.abc import Hashable, Sequence
-from contextlib import suppress
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
 import jax
@@ -11,8 +10,8 @@ import numpy as np
 from jax.core import Tracer
 
 from advbias._engine.program import Op, Program, Slot, trace
-from advbias.independence import couples_examples
-from advbias.models import Model
+from advbias.independence import NoOutputs, couples_examples, takes
+from advbias.models import HiddenState, Model, Pure, refusing_hidden_state
 
 NOT_LOGITS = (
     "The model returns probabilities, not logits. Their gradients vanish with confidence, and a single output is read "
@@ -27,11 +26,40 @@ UNTRACEABLE = (
     "robust_accuracy with attacks=['square'], with 'transfer' and 'transfer-t' from surrogates that JAX can trace, or "
     "with extra_attacks"
 )
-_ONE_CLASS = (
-    "The model predicts one class only: its single output is read as a score against 0, and was never negative. "
-    "If that output is a probability, return logits instead."
+ONE_CLASS = (
+    "the model's single output is a probability, or at least lay between 0 and 1 wherever it was tried. It would be "
+    "read as a score against 0, so that class 1 always wins; return its logit, or one output for each class"
+)
+LABELS = (
+    "the model returns labels, or outputs so coarse that no attack can tell whether it is getting closer; return "
+    "logits, or pass surrogates or extra_attacks"
 )
 _REARRANGING = {"broadcast_in_dim", "convert_element_type", "gather", "reshape", "slice", "squeeze", "transpose"}
+
+
+def is_jax(model: Any) -> bool:
+    """Whether its type shows that it is meant to be traced."""
+    known = isinstance(model, Pure | jax.stages.Wrapped | jax.tree_util.Partial)
+    return known or (isinstance(model, partial) and is_jax(model.func))
+
+
+def called(model: Model, x: Any) -> Any:
+    """`model(x)` on real numbers. Flax NNX takes the idle `vmap` for a trace, and so refuses to change its state."""
+    outputs = []
+    with refusing_hidden_state(), jax.default_matmul_precision("highest"):
+        jax.vmap(lambda _: outputs.append(model(x)))(np.zeros(1))
+    return outputs[0]
+
+
+def leaves_jax(model: Model, x: Any) -> bool:
+    """Whether it answers a JAX array with another kind. A trace can destroy such a model, as Keras's `predict`."""
+    try:
+        outputs = None if is_jax(model) else called(model, jnp.asarray(x))
+    except HiddenState:
+        raise
+    except Exception:  # The trace will fail at the same place, and its error names the cause.
+        return False
+    return hasattr(outputs, "shape") and not isinstance(outputs, jax.Array)
 
 
 def ends_in_probabilities(program: Program) -> bool:
@@ -60,31 +88,45 @@ def output_signs(logits: np.ndarray, y: np.ndarray) -> list[str]:
     if np.allclose(logits.sum(axis=-1), 1, rtol=0, atol=1e-4):
         return [NOT_LOGITS]
     is_single = logits.shape[-1] == 2 and not logits[..., 0].any()
-    return [_ONE_CLASS] if is_single and len(np.unique(y)) == 2 else []
+    if is_single and logits.max() <= 1 and len(np.unique(y)) == 2 and not np.isin(logits, (0, 1)).all():
+        raise ValueError(ONE_CLASS)
+    return []
 
 
-def is_newly_coupled(model: Model, x: Any, program: Program, closure: list[Any]) -> bool:
-    """The probe, for a caller in a loop or under `jit`. A program that has passed once is not probed again."""
+def refuse_coupling(model: Model, x: Any, size: int, program: Program, closure: list[Any]) -> None:
+    """The probe on `size` inputs, for a caller in a loop or under `jit`. A program that has passed is not probed again.
+
+    A model that is tied to its batch's size may hold something for each place, such as the examples' masks.
+    """
     record = _record(program.signature())
-    if record.get("coupled", True):
-        coupled, is_traced = False, any(isinstance(each, Tracer) for each in closure)
-        with jax.core.eval_context(), suppress(Exception):  # A model that fails on the probe's small batch passes.
-            coupled = couples_examples(_with_stand_ins(model) if is_traced else model, np.asarray(_stand_in(x)))
-        record["coupled"] = coupled
-    return record["coupled"]
+    if size in record:
+        return
+    is_traced = any(isinstance(each, Tracer) for each in closure)
+    with jax.core.eval_context():
+        batch = np.asarray(_stand_in(x))[np.linspace(0, len(x) - 1, size).astype(int)]
+        model = _with_stand_ins(model) if is_traced else model
+        try:
+            coupled = couples_examples(model, batch, places_count=takes(model, batch, size + 1))
+        except NoOutputs as error:
+            if is_traced or isinstance(x, Tracer):
+                error.add_note("Made-up numbers stood in for the traced ones. Run this attack once outside jit first.")
+            raise
+    if coupled:
+        raise ValueError(COUPLED)
+    record.add(size)
 
 
 @lru_cache(maxsize=128)
-def _record(signature: Hashable) -> dict[str, bool]:
-    return {}
+def _record(signature: Hashable) -> set[int]:
+    return set()
 
 
 def _with_stand_ins(model: Model) -> Model:
     """Traced weights have no values yet. But coupling lies in the operations, so other weights show it as well."""
 
-    def run(x: jax.Array) -> jax.Array:
+    def run(x: jax.Array) -> Any:
         program, closure, _ = trace(model, x)
-        return program.run([_stand_in(each) for each in closure], [x])[0]
+        return program.run([_stand_in(each) for each in closure], [x])
 
     return run
 

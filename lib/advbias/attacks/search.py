@@ -26,6 +26,7 @@ class Search:
     def __init__(self, model: Classifier, region: Region, y: np.ndarray, logits: np.ndarray) -> None:
         self.model, self.region, self.y, self.clean_logits = model, region, y, logits
         self.points, self._margins, self._rows = region.x.copy(), margins(logits, y), np.arange(len(y))
+        self.felt_a_slope = False  # Whether any margin changed without its example breaking.
         self._keep((self._margins <= 0) & (region.eps > 0))
 
     @property
@@ -36,6 +37,7 @@ class Search:
         """The margins at z, and which examples stay in the search. `logits` are the true model's, if already known."""
         logits = self.model.logits(z) if logits is None else logits
         found = margins(logits, self.y)
+        self.felt_a_slope = self.felt_a_slope or bool((logits != self.clean_logits)[found <= 0].any())
         is_worse = found > self._margins[self._rows]
         self.points[self._rows[is_worse]], self._margins[self._rows[is_worse]] = z[is_worse], found[is_worse]
         stays = found <= _DECISIVE * np.abs(logits).max(axis=1, where=np.isfinite(logits), initial=0)
