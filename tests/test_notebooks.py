@@ -61,7 +61,7 @@ def test_it_was_executed_in_order_without_errors_warnings_or_machine_paths(scrip
 def test_its_parameters_are_plain_and_checked_at_once(script):
     notebook, cells = catalogue.read_notebook(script), jupytext.read(script).cells
     assert cells[0].cell_type == "markdown" and notebook.title
-    assert notebook.parameters["out"].default == "outputs/quick"
+    assert Path(notebook.parameters["out"].default) == Path("outputs/quick")
     code = [cell for cell in cells if cell.cell_type == "code"]
     position = next(k for k, cell in enumerate(code) if "parameters" in cell.metadata.get("tags", []))
     assert ast.unparse(ast.parse(code[position + 1].source).body[0]) == "check_parameters(globals())"
@@ -142,9 +142,10 @@ def test_the_profiles_switches_reach_the_data(script):
 def test_the_profile_fits_all_notebooks_and_each_one_alone(profile, monkeypatch):
     monkeypatch.chdir(ROOT)
     notebooks, (_, overrides) = catalogue.all_notebooks(), catalogue.read_profile(profile)
-    for notebook, job in zip(notebooks, plan(notebooks, notebooks, overrides, {}), strict=True):
-        kept = {name: values for name, values in overrides.items() if not catalogue.absent(name, profile, [notebook])}
-        assert plan([notebook], [notebook], kept, {}) == [job]
+    jobs = plan(notebooks, notebooks, overrides, {})
+    for notebook in notebooks:
+        kept = {name: values for name, values in overrides.items() if not catalogue.absent(name, [notebook])}
+        assert plan([notebook], [notebook], kept, {}) == [job for job in jobs if job.notebook == notebook]
 
 
 @pytest.mark.parametrize(

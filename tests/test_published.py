@@ -1,5 +1,6 @@
 """The committed store still gives the published tables and verdicts, with no training and no data files."""
 
+import shutil
 from contextlib import nullcontext
 from pathlib import Path
 from types import SimpleNamespace
@@ -79,7 +80,8 @@ def from_the_store_alone(monkeypatch):
 @pytest.mark.parametrize(("number", "part"), STORED)
 def test_a_notebook_gives_its_published_numbers_and_verdicts(number, part, from_the_store_alone, tmp_path):
     notebooks, (_, profile) = catalogue.all_notebooks(), catalogue.read_profile("laptop")
-    given = {"out": str(tmp_path), "store": str(LAPTOP / "store"), **part}
+    shutil.copytree(LAPTOP / "store", tmp_path / "store")
+    given = {"out": str(tmp_path), **part}
     (job,) = plan(notebooks, catalogue.select(notebooks, [number]), profile, given)
     namespace = {}
     for cell in (each for each in jupytext.read(job.notebook.path).cells if each.cell_type == "code"):
@@ -90,7 +92,7 @@ def test_a_notebook_gives_its_published_numbers_and_verdicts(number, part, from_
             namespace |= job.parameters
 
     records, published = read_records(tmp_path), read_records(LAPTOP)
-    assert len(records) == max(len(job.settings), 1)
+    assert len(records) == max(len(namespace.get("studies", ())), 1)
     for record in records:
         assert record.claims and [record] == [each for each in published if each.path(LAPTOP) == record.path(LAPTOP)]
         for name in (row["artifact"] for row in record.artifacts if row["artifact"].endswith(".csv")):

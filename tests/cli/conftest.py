@@ -11,7 +11,6 @@ from click.testing import CliRunner
 
 from advbias.cli import catalogue, schedule
 from advbias.cli import commands as cli
-from advbias.cli.runner import Outcome
 
 OUT = 'out: Folder = "outputs/quick"'
 TYPED = f"""eps: Positive = 0.5  # the radius
@@ -58,6 +57,16 @@ class Project:
     def runs(self):
         return json.loads((self.out / "run.json").read_bytes())["notebooks"]
 
+    def settings(self):
+        return json.loads((self.out / "run.json").read_bytes())["settings"]
+
+    def results(self, folder=None):
+        """The records, figures, tables and grids, by path."""
+        folder = folder or self.out
+        paths = (path for path in folder.glob("*/**/*") if path.is_file())
+        found = {path.relative_to(folder).as_posix(): path.read_bytes() for path in paths}
+        return {name: content for name, content in found.items() if not name.startswith("notebooks/")}
+
     def printed(self, name):
         cells = json.loads((self.out / "notebooks" / f"{name}.ipynb").read_bytes())["cells"]
         return "".join("".join(each.get("text", "")) for cell in cells for each in cell.get("outputs", []))
@@ -85,9 +94,8 @@ def started(monkeypatch):
     """No kernel starts. The parameters that each notebook would have got collect here."""
     jobs = {}
 
-    def execute(job, out, stop):
-        jobs[job.notebook.name] = job.parameters
-        return Outcome(0.0)
+    def execute(job, out, stage, stop):
+        jobs[job.name] = job.parameters
 
     monkeypatch.setattr(schedule, "execute", execute)
     return jobs

@@ -8,6 +8,7 @@ import subprocess
 import sys
 import time
 from pathlib import Path
+from unittest import mock
 
 import jupytext
 import nbformat
@@ -19,15 +20,25 @@ from papermill.cli import papermill
 
 from advbias.cli import pairs, runner
 from advbias.cli.runner import ThisInterpreter
+from advbias.notebook import edits
 from advbias.notebook.files import WRITER
+from advbias.notebook.report.records import Record
 
 SHOW = "print([eps, rate, q, augment])"
 AS_TEXT = "-p eps 8/255 -p rate 1e-5 -p q inf -p augment false"
 TYPED = f"[{8 / 255}, 1e-05, inf, False]"
+STORED = 'n: Count = 1\nstore: Folder | None = None\nout: Folder = Path("outputs/quick")'
 HALF_WRITE = """from advbias.notebook.files import atomic
-with atomic(Path(out, "figures/half.png")) as scratch:
+with atomic(Path(out, "store/half.npz")) as scratch:
     scratch.write_text("half")
 """
+
+
+def nbval(path):
+    command = [sys.executable, "-m", "pytest", "-p", "nbval.plugin", "--nbval", "--nbval-current-env", "-v", path]
+    variables = {**os.environ, "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
+    done = subprocess.run(command, capture_output=True, text=True, env=variables)
+    return re.findall(r"Cell \d (PASSED|FAILED)", done.stdout)
 
 
 def install_kernelspec(project, monkeypatch, argv):
@@ -51,7 +62,7 @@ def test_a_failure_or_a_killed_kernel_keeps_its_output_and_stops_no_other_notebo
     project.notebook("01_raises", "print('so far')", "1 / 0", "print('never')")
     project.notebook("02_killed", "print('so far')", HALF_WRITE + "    os.kill(os.getpid(), 9)")
     project.notebook("03_fine", "print(eps)")
-    of_another_run = project.write("outputs/quick/tables/.123.partial.csv", "")
+    of_another_run = project.write("outputs/quick/store/.123.partial.csv", "")
     result = project.advbias(f"run {AS_TEXT}")
     assert result.exit_code == 1 and "1 of 3 notebooks finished" in result.stdout
     assert project.printed("01_raises") == project.printed("02_killed") == "so far\n"
@@ -59,17 +70,18 @@ def test_a_failure_or_a_killed_kernel_keeps_its_output_and_stops_no_other_notebo
     runs = project.runs()
     assert [run["status"] for run in runs.values()] == ["failed", "failed", "ok"]
     assert "ZeroDivisionError" in runs["01_raises"]["error"] and "kernel died" in runs["02_killed"]["error"]
-    assert not list((project.out / "figures").iterdir()) and of_another_run.exists()
+    assert list((project.out / "store").iterdir()) == [of_another_run]
 
 
-def test_a_kernel_converts_parameters_again_names_its_own_settings_and_stops_at_a_misspelt_one(project):
-    reports = "from advbias.notebook import Report\nfor name in 'aγ':\n    Report('01_a', Path(out), setting=name)"
-    cells = (SHOW, "q: Exponent = '1e1'", "print(q + 1)", reports, "q: Exponent = 2\nepz = 3", SHOW)
-    project.notebook("01_a", *cells, checked=True)
-    assert project.advbias(f"run {AS_TEXT}").exit_code == 1 and project.printed("01_a") == f"{TYPED}\n11.0\n"
-    runs = json.loads((project.out / "run.json").read_bytes())
-    assert "unknown parameter epz; valid: augment, eps" in runs["notebooks"]["01_a"]["error"]
-    assert runs["settings"] == {"01_a": dict.fromkeys("aγ", runs["notebooks"]["01_a"])}
+def test_a_failed_run_replaces_nothing_and_the_store_is_the_real_one(project):
+    report = "from advbias.notebook import Report\nimport pandas as pd\nreport = Report('01_a', out, setting='γ')"
+    table = "report.table(pd.DataFrame({'n': [n]}), 't', data='')\nprint(store)"
+    project.notebook("01_a", report, table, "1 / (2 - n);", parameters=STORED, checked=True)
+    assert project.advbias("run").exit_code == 0 and project.printed("01_a") == f"{project.out / 'store'}\n"
+    before = project.results()
+    assert set(before) == {"records/01_a-γ.json", "tables/t_γ.csv", "tables/t_γ.tex"}
+    assert project.advbias("run -p n 2").exit_code == 1 and project.results() == before
+    assert project.settings()["01_a"]["γ"]["parameters"] == {"n": 1} and project.runs()["01_a"]["status"] == "failed"
 
 
 def test_a_rebuilt_notebook_keeps_each_caption_below_its_figure(project):
@@ -97,8 +109,8 @@ def test_output_that_never_ends_fails_its_own_notebook_alone(project, monkeypatc
         pairs.rebuild(script)
     assert not script.with_suffix(".ipynb").exists()
 
-    def execute(job, out, stop):
-        return runner.execute(job, out, stop) if job.notebook.path.name == script.name else runner.Outcome(0)
+    def execute(job, *others):
+        return runner.execute(job, *others) if job.notebook.path.name == script.name else None
 
     monkeypatch.setattr("advbias.cli.schedule.execute", execute)
     project.notebook("02_fine")
@@ -112,12 +124,14 @@ def test_output_that_never_ends_fails_its_own_notebook_alone(project, monkeypatc
     ("stop", "at_once", "running"), [(signal.SIGTERM, "1", ["01_a"]), (signal.SIGINT, "2", ["01_a", "03_c"])]
 )
 def test_an_interrupt_ends_the_run_with_whole_files_and_no_kernel_left(project, stop, at_once, running):
-    half = f"Path(out, 'figures', '.' + os.environ[{WRITER!r}] + '.partial.png').touch()"
+    half = f"Path(out, 'store', '.' + os.environ[{WRITER!r}] + '.partial.png').touch()"
     waits = "Path(f'{os.getpid()}.waiting').touch()\ntime.sleep(600)"
-    (project.out / "figures").mkdir(parents=True)
+    (project.out / "store").mkdir(parents=True)
     for name in ("01_a", "02_b", "03_c"):
         project.notebook(name, "print('so far')", half, waits)
     project.write("params/quick.yaml", "")
+    Record("01_a", "", [], [{"claim": "earlier"}]).write(project.out)
+    before = project.results()
     # A shell's background job inherits an ignored SIGINT, which a terminal's job does not.
     code = "import signal as s; s.signal(s.SIGINT, s.default_int_handler); from advbias.cli.main import main; main()"
     with subprocess.Popen([sys.executable, "-c", code, "run", "-j", at_once], stderr=subprocess.PIPE) as process:
@@ -127,7 +141,7 @@ def test_an_interrupt_ends_the_run_with_whole_files_and_no_kernel_left(project, 
         complaints = process.stderr.read().decode().splitlines()
     assert process.returncode == 130 and len(complaints) == len(running), "\n".join(complaints)
     assert {name: run["error"] for name, run in project.runs().items()} == dict.fromkeys(running, "interrupted")
-    assert {project.printed(name) for name in running} == {"so far\n"} and not list((project.out / "figures").iterdir())
+    assert {project.printed(name) for name in running} == {"so far\n"} and project.results() == before
     assert not any(psutil.pid_exists(int(path.stem)) for path in Path().glob("*.waiting"))
 
 
@@ -158,11 +172,7 @@ def test_nbval_fails_on_an_altered_result_and_passes_on_a_tagged_timing(project)
     assert pairs.differing_cells(script) == []
     executed = script.with_suffix(".ipynb")
     executed.write_text(executed.read_text().replace('"42\\n"', '"43\\n"'))
-    command = [sys.executable, "-m", "pytest", "-p", "nbval.plugin", "--nbval", "--nbval-current-env", "-v", executed]
-    done = subprocess.run(
-        command, capture_output=True, text=True, env={**os.environ, "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
-    )
-    assert re.findall(r"Cell \d (PASSED|FAILED)", done.stdout) == ["PASSED", "PASSED", "FAILED", "PASSED", "PASSED"]
+    assert nbval(executed) == ["PASSED", "PASSED", "FAILED", "PASSED", "PASSED"]
 
 
 def test_the_skeleton_in_the_docs_runs(project):
@@ -179,3 +189,13 @@ def test_a_run_of_everything_skips_a_notebook_whose_extra_is_missing(project):
     everything, named = project.advbias("run"), project.advbias("run 01")
     assert (everything.exit_code, named.exit_code) == (0, 1) and project.runs()["01_wide"]["status"] == "skipped"
     assert all('it needs flax: pip install "advbias[models]"' in result.stderr for result in (everything, named))
+
+
+def test_papermill_and_nbval_tell_an_edit_alike(project):
+    here = "from advbias.notebook import edits\nedits.DIGESTS = Path(os.environ['DIGESTS'])"
+    ask = "print(edits.unedited('01_a'), {})"
+    with mock.patch.object(edits, "DIGESTS", project.root), mock.patch.dict(os.environ, DIGESTS=str(project.root)):
+        edits.bless([project.notebook("01_a", here, ask.format(1), "x = 1", ask.format(2), checked=True)])
+        project.notebook("01_a", here, ask.format(1), "x = 2", ask.format(2), checked=True)
+        assert project.advbias("run").exit_code == 0 and project.printed("01_a") == "True 1\nFalse 2\n"
+        assert set(nbval(project.out / "notebooks/01_a.ipynb")) == {"PASSED"}

@@ -58,13 +58,13 @@ def test_a_notebook_that_papermill_saves_by_half_replaces_no_whole_one(project, 
     before = (project.out / "notebooks/01_a.ipynb").read_bytes()
     monkeypatch.setattr(papermill, "execute_notebook", lambda source, result, **_: full(result.write_text('{"cel')))
     result = project.advbias("run")
-    assert result.exit_code == 1 and len(causes(result)) == 1 and "temporary folder" in project.runs()["01_a"]["error"]
+    assert result.exit_code == 1 and len(causes(result)) == 1 and FULL in project.runs()["01_a"]["error"]
     assert (project.out / "notebooks/01_a.ipynb").read_bytes() == before
 
 
-@pytest.mark.parametrize("allowed", [0, 1])
-def test_no_room_for_a_temporary_folder_is_recorded(project, monkeypatch, allowed):
+@pytest.mark.parametrize("allowed", [0, 1, 2])
+def test_no_room_for_a_temporary_folder_is_one_line(project, monkeypatch, allowed):
     calls, mkdtemp = count(), tempfile.mkdtemp
     monkeypatch.setattr(tempfile, "mkdtemp", lambda *args: mkdtemp(*args) if next(calls) < allowed else full())
     result = project.advbias("run")
-    assert result.exit_code and len(causes(result)) == 1 and FULL in project.runs()["01_a"]["error"]
+    assert result.exit_code and result.stderr.count("\n") == 1 and FULL in result.stderr

@@ -1,6 +1,7 @@
 """All that `advbias run` and `advbias list` do before a kernel starts."""
 
 import math
+from pathlib import Path
 
 import pytest
 
@@ -102,7 +103,6 @@ def test_yaml_as_people_save_it(project, started, text):
         ("", "all: {epz: 3}", "section all: unknown parameter epz"),
         ("01", "02_b: {epz: 3}", "section 02_b: unknown parameter epz"),
         ("", "02_bb: {eps: 3}", "section 02_bb is none of: 01_a, 02_b, all"),
-        ("", "77_unheard_of: {eps: 3}", "section 77_unheard_of"),
         ("", "al: {eps: 3}", "section al"),
         ("", "eps: 3", "indented under"),
         ("", "- 3", "indented under"),
@@ -111,6 +111,8 @@ def test_yaml_as_people_save_it(project, started, text):
         ("--profile laptpo", "", "one of: laptop, paper, quick"),
         ("01 09", "", "no notebook 09; there are: 01_a, 02_b"),
         ("--out mine.yaml", "", "a file is in the way"),
+        ("--out outputs/published/laptop", "", "no run writes in outputs/published"),
+        ("02", "all: {out: outputs/x/../published}", "no run writes in outputs/published"),
         ("--data-dir nowhere", "", "no such folder"),
     ],
 )
@@ -138,14 +140,63 @@ def test_a_section_for_a_shipped_notebook_that_the_user_did_not_keep_is_skipped(
     assert started["01_a"]["eps"] == 2 and "10_kernel is skipped" in result.stderr
 
 
-@pytest.mark.parametrize(("section", "code"), [("10_deleted", 0), ("01_aa", 2), ("10_a", 2), ("al", 2)])
-def test_a_checkouts_profile_outlives_a_deleted_notebook_but_not_a_misspelling(
-    project, started, monkeypatch, section, code
-):
-    monkeypatch.setattr(catalogue, "_shipped", lambda folder: project.root / folder)
+@pytest.mark.parametrize(
+    ("section", "code"), [("10_deleted", 0), ("25_pretrained_audit", 0), ("25_scael", 2), ("26_scale", 2), ("25_s", 2)]
+)
+def test_a_profile_outlives_a_notebook_but_not_a_misspelling(project, started, section, code):
+    project.notebook("24_pretrained_model")
+    project.notebook("25_scale")
+    project.write("mine.yaml", f"{section}: {{eps: 8}}")
+    result = project.advbias("run --profile mine.yaml")
+    assert result.exit_code == code and ("is skipped" in result.stderr) == (code == 0)
+
+
+def test_a_notebook_run_by_path_gets_its_section(project, started):
     project.notebook("01_a")
-    project.write("params/laptop.yaml", f"{section}: {{eps: 8}}")
-    assert project.advbias("run --profile laptop").exit_code == code
+    project.notebook("30_timed", folder="benchmarks")
+    project.write("mine.yaml", "30_timed: {eps: 8}")
+    project.advbias("run benchmarks/30_timed.py --profile mine.yaml")
+    assert started["30_timed"]["eps"] == 8
+
+
+@pytest.mark.parametrize("profile", sorted(Path(__file__).parent.glob("format_1/params/*.yaml")), ids=lambda p: p.stem)
+def test_a_format_1_profile_opens_whole_on_the_projects_notebooks(project, started, monkeypatch, profile):
+    monkeypatch.setattr(catalogue, "_shipped", lambda folder: Path(__file__).parents[2] / folder)
+    monkeypatch.setattr(cli.machine, "jax_backend", lambda: "gpu")
+    jobs = []
+    monkeypatch.setattr(cli.schedule, "run_all", lambda planned, *_, **__: jobs.extend(planned))
+    (project.root / ".venv-peers").mkdir()
+    result = project.advbias(f"run --profile '{profile}'")
+    assert result.exit_code == 0 and jobs, result.stderr
+    sections = catalogue.read_profile(str(profile))[1]
+    for job in (each for each in jobs if "epochs" in sections.get(each.notebook.name, {})):
+        assert job.parameters["epochs"] == float(sections[job.notebook.name]["epochs"])
+
+
+ONE_SETTING = 'dataset: Dataset = "mnist"\neps: Radius | None = None\nseeds: Several[Seed] = [0, 1, 2]'
+FOUR, EIGHT = 4 / 255, 8 / 255
+
+
+@pytest.mark.parametrize(
+    ("line", "expected"),
+    [
+        ("", [("cifar10", FOUR, 3), ("cifar10", EIGHT, 1), ("cifar100", FOUR, 1), ("cifar100", EIGHT, 1)]),
+        ("-p dataset cifar10 -p eps none", [("cifar10", None, 3)]),
+        ("-p datasets mnist,cifar10 -p eps none -p seeds_elsewhere 2", [("mnist", None, 2), ("cifar10", None, 3)]),
+        ("-p dataset mnist -p eps 0.1,0.2 -p seeds_elsewhere none", [("mnist", 0.1, 3), ("mnist", 0.2, 3)]),
+    ],
+)
+def test_a_notebook_runs_once_for_each_data_set_and_radius(project, started, line, expected):
+    project.notebook("01_a", parameters=ONE_SETTING)
+    project.write("mine.yaml", "01_a: {datasets: [cifar10, cifar100], eps: [4/255, 8/255], seeds_elsewhere: 1}")
+    assert project.advbias(f"run --profile mine.yaml {line}").exit_code == 0
+    assert list(started.values()) == [{"dataset": d, "eps": eps, "seeds": [0, 1, 2][:n]} for d, eps, n in expected]
+
+
+def test_a_notebook_that_declares_lists_gets_them(project, started):
+    project.notebook("01_a", parameters='datasets: Several[Dataset] = ["mnist"]\neps: Several[Radius] = [0.1]')
+    project.advbias("run -p datasets mnist,cifar10 -p eps 0.1,0.2")
+    assert started == {"01_a": {"datasets": ["mnist", "cifar10"], "eps": [0.1, 0.2]}}
 
 
 def test_paper_refuses_a_cpu_unless_told_and_asks_for_complete_data(project, started, real_profiles, monkeypatch):

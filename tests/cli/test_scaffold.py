@@ -1,5 +1,3 @@
-import json
-from importlib import metadata
 from pathlib import Path
 
 import jupytext
@@ -11,7 +9,6 @@ from advbias.cli import catalogue, scaffold
 from advbias.cli.pairs import differing_cells
 
 ROOT = Path(__file__).parents[2]
-INSTALLED = metadata.version("advbias")
 
 
 @pytest.fixture(autouse=True)
@@ -29,17 +26,11 @@ def contents(folder):
     return {path.relative_to(folder).as_posix(): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
 
 
-def record(folder, **fields):
-    (folder / "advbias.json").write_text(json.dumps({"format": 1, **fields}))
-
-
 def test_it_copies_notebooks_and_profiles_which_runs_then_use(tmp_path, shipped, monkeypatch):
     folder = tmp_path / "my études" / "new"
     lines = scaffold.init(folder)
     assert contents(folder).items() >= contents(shipped).items()
     assert all(name in "\n".join(lines) for name in contents(folder))
-    assert json.loads((folder / "advbias.json").read_text()) == {"format": 1, "version": INSTALLED}
-    assert scaffold.version_warning(folder) is None
     monkeypatch.chdir(folder)
     assert [each.path.resolve() for each in catalogue.all_notebooks()] == sorted(folder.glob("notebooks/*.py"))
 
@@ -58,7 +49,7 @@ def test_the_copies_are_paired_as_in_the_checkout(tmp_path):
 
 def test_a_second_call_keeps_every_edit_and_restores_what_is_missing(tmp_path):
     scaffold.init(tmp_path)
-    for name in contents(tmp_path).keys() - {"advbias.json"}:
+    for name in contents(tmp_path):
         (tmp_path / name).write_text("# mine")
     (tmp_path / "params/quick.yaml").unlink()
     before, lines = contents(tmp_path), scaffold.init(tmp_path)
@@ -96,32 +87,3 @@ def test_a_file_in_a_folders_place_is_refused_before_anything_is_written(tmp_pat
     with pytest.raises(OSError, match=f"{name} is not a folder"):
         scaffold.init(tmp_path / "new")
     assert contents(tmp_path) == {name: b"mine"}
-
-
-def test_notebooks_from_a_newer_release_are_warned_of_and_never_mixed_in(tmp_path, monkeypatch):
-    monkeypatch.setattr(metadata, "version", lambda name: "0.9.0")
-    record(tmp_path, version="0.10.0")
-    assert "need advbias 0.10.0 or later, and 0.9.0 is installed" in scaffold.version_warning(tmp_path)
-    with pytest.raises(ValueError, match=r"from advbias 0\.10\.0.*upgrade"):
-        scaffold.init(tmp_path)
-    assert list(contents(tmp_path)) == ["advbias.json"]
-
-
-def test_notebooks_from_an_earlier_release_get_no_warning_and_may_be_added_to(tmp_path):
-    record(tmp_path, version="0.0.1")
-    assert scaffold.version_warning(tmp_path) is None
-    scaffold.init(tmp_path)
-    assert json.loads((tmp_path / "advbias.json").read_text())["version"] == INSTALLED
-
-
-@pytest.mark.parametrize("text", ["{", "[]", '{"format": 1}', '{"format": 2, "version": "9"}'])
-def test_an_unreadable_record_warns_a_run_and_stops_a_copy(tmp_path, text):
-    (tmp_path / "advbias.json").write_text(text)
-    assert "is unknown" in scaffold.version_warning(tmp_path)
-    with pytest.raises(ValueError, match=r"advbias\.json"):
-        scaffold.init(tmp_path)
-    assert contents(tmp_path) == {"advbias.json": text.encode()}
-
-
-def test_a_folder_that_was_never_initialised_gets_no_warning(tmp_path):
-    assert scaffold.version_warning(tmp_path) is None

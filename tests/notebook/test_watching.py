@@ -1,7 +1,7 @@
 """Cells run again and out of order, in a real IPython shell."""
 
-import ast
 import math
+import runpy
 import sys
 from pathlib import Path
 
@@ -11,15 +11,16 @@ import pytest
 from IPython.core.interactiveshell import InteractiveShell
 from traitlets.config import Config
 
+from advbias.notebook import Report, edits
 from advbias.notebook.parameters import declared
 from advbias.notebook.report.records import read_records
-from advbias.notebook.watching import Watcher, misspelt_lately
+from advbias.notebook.watching import misspelt_lately
 
-ROOT = Path(__file__).parents[2]
-IMPORTS = "from __future__ import annotations\nfrom advbias.notebook import Report, check_parameters"
+SCRIPTS = sorted(Path(__file__).parents[2].glob("notebooks/[0-9][0-9]_*.py"))
+IMPORTS = "from __future__ import annotations\nimport math\nfrom advbias.notebook import Report, check_parameters"
 PARAMETERS = """# Change these first.
-qs: Several[Exponent] = [2, "inf"]  # the norms
-eps: Positive = "1/4"
+qs: Several[Exponent] = [2, math.inf]  # the norms
+eps: Positive = 1 / 4
 
 # Where things are.
 out: Folder = "out"
@@ -57,14 +58,23 @@ def claims():
     return [row["claim"] for record in read_records(Path("out")) for row in record.claims]
 
 
-def test_a_cell_that_sets_parameters_converts_them(run, shell):
-    run(PARAMETERS, CHECK, "later: list[Nothing] = []", PARAMETERS)
-    assert [shell.user_ns[name] for name in ("qs", "eps", "out")] == [[2, math.inf], 0.25, Path.cwd() / "out"]
-    run("qs = 'inf'")
-    assert shell.user_ns["qs"] == [math.inf]
-    assert shell.run_cell(f"{PARAMETERS}added: Count = '1e3'\nadded").result == 1000
+def test_a_later_check_takes_in_an_added_parameter_and_no_other_variable(run, shell):
+    run(PARAMETERS, CHECK, "later: list[Nothing] = []", f"{PARAMETERS}added: Count = '1e3'", "qs = 'inf'", CHECK)
+    assert [shell.user_ns[name] for name in ("qs", "added", "out")] == [[math.inf], 1000, Path.cwd() / "out"]
+
+
+def test_nothing_is_recorded_under_a_value_that_does_not_fit(run):
     with pytest.raises(ValueError, match="parameter eps = -1"):
-        run("eps = -1")
+        run(PARAMETERS, CHECK, REPORT, "eps = -1", finding("one"))
+
+
+def test_a_report_finds_its_folder_from_notebooks_too_and_never_among_the_published(run, monkeypatch, tmp_path):
+    (tmp_path / "notebooks").mkdir()
+    monkeypatch.chdir(tmp_path / "notebooks")
+    run(PARAMETERS, CHECK, PARAMETERS, REPORT)
+    assert (tmp_path / "out/records/01_a.json").exists()
+    with pytest.raises(ValueError, match="no run writes in outputs/published"):
+        Report("01_a", tmp_path / "outputs/published/laptop")
 
 
 @pytest.mark.parametrize(
@@ -74,8 +84,8 @@ def test_a_cell_that_sets_parameters_converts_them(run, shell):
         [PARAMETERS, "epz = 3", "other = 1", CHECK],
         [PARAMETERS, f"epz = 3\n{CHECK}"],
         [PARAMETERS, f"{CHECK}\nepz = 8 / 255"],
-        [PARAMETERS, CHECK, f"{PARAMETERS}epz = 3"],
-        [PARAMETERS, CHECK, PARAMETERS.replace("eps", "epz")],
+        [PARAMETERS, CHECK, f"{PARAMETERS}epz = 3", CHECK],
+        [PARAMETERS, CHECK, PARAMETERS.replace("eps", "epz"), CHECK],
         [PARAMETERS, CHECK, "epz = 3", CHECK],
     ],
 )
@@ -86,29 +96,19 @@ def test_a_misspelt_parameter_is_refused_until_it_is_corrected(run, cells):
     run(*(cell.replace("epz", "eps") for cell in cells))
 
 
-def test_after_the_check_a_misspelt_parameter_is_queried_at_once(run, capsys):
-    run(PARAMETERS, CHECK, "esp = 3")
-    assert capsys.readouterr().err == "esp is not a parameter. Did you mean eps?\n"
-    run("eps = 3", CHECK)
-
-
 def test_ordinary_variables_raise_no_alarm(run, capsys):
     run("reps = 1", PARAMETERS, "radius = 3", CHECK, "EPS = 1\nps = 2", "outs = [out]", "eps2 = 2\nprint(eps2)")
     run("for qs in [[1]]:\n    pass", "%time n = 1", CHECK, "%reset -f", IMPORTS, PARAMETERS, CHECK)
     assert not capsys.readouterr().err
 
 
-def test_no_notebook_of_ours_raises_an_alarm(capsys):
-    texts = [path.read_text(encoding="utf-8") for path in ROOT.glob("notebooks/*.py")]
-    for text in texts:
-        code = [cell for cell in jupytext.reads(text, "py:percent").cells if cell.cell_type == "code"]
-        sources = [cell.source for cell in code]
-        at = next(k for k, cell in enumerate(code) if "parameters" in cell.metadata.get("tags", []))
-        watcher = Watcher(declared(sources[at]))
-        for end, source in enumerate(sources, 1):
-            watcher.visit(ast.parse(source))
-            assert end <= at or not misspelt_lately([*sources[:end], sources[at + 1]], watcher.names), source
-    assert not capsys.readouterr().err
+@pytest.mark.parametrize("script", SCRIPTS, ids=lambda path: path.stem)
+def test_no_notebook_of_ours_raises_an_alarm(script):
+    code = [cell for cell in jupytext.read(script).cells if cell.cell_type == "code"]
+    sources = [cell.source for cell in code]
+    at = next(k for k, cell in enumerate(code) if "parameters" in cell.metadata.get("tags", []))
+    for end in range(at + 1, len(sources) + 1):
+        assert not misspelt_lately([*sources[:end], sources[at + 1]], set(declared(sources[at]))), sources[end - 1]
 
 
 def test_verdicts_outlive_a_rerun_of_the_report_but_not_of_the_notebook(run):
@@ -120,8 +120,84 @@ def test_verdicts_outlive_a_rerun_of_the_report_but_not_of_the_notebook(run):
     assert claims() == []
 
 
-@pytest.mark.parametrize("change", [["eps = 3"], [PARAMETERS.replace("1/4", "3")], ["eps = 3", CHECK, REPORT]])
+@pytest.mark.parametrize("change", [["eps = 3"], [PARAMETERS.replace("1 / 4", "3")], ["eps = 3", CHECK, REPORT]])
 def test_a_changed_parameter_withdraws_the_old_verdicts(run, capsys, change):
     run(PARAMETERS, CHECK, REPORT, finding("old"), *change, finding("new"), finding("newer"), REPORT)
     assert claims() == ["new", "newer"]
     assert capsys.readouterr().err.count("withdrawn") == (REPORT not in change)
+
+
+STEP = "losses = [1.0, 0.5]\nlabel = f'{losses[0]:.1f}'"
+RECORDS = """import matplotlib.figure, pandas as pd
+from advbias.notebook import Inequality
+report = Report("01_a", out, paper="li")
+report.table(pd.DataFrame({"loss": losses}), "t", data="Two points.", item="Table 1")
+report.figure(matplotlib.figure.Figure((1, 1)), "f", pd.DataFrame(), data="Two points.", item="Figure 1", paper="li")
+report.finding("Figure 1", "It falls.", supported=True, contradicted=False, evidence="")
+report.theorem("Lemma 1", "It is small.", [Inequality("loss ≤ 1", max(losses), 1)])"""
+
+
+@pytest.fixture
+def shipped(tmp_path, monkeypatch):
+    monkeypatch.setattr(edits, "DIGESTS", tmp_path / "digests")
+    cells = [f"\n{IMPORTS}", f' tags=["parameters"]\n{PARAMETERS}', *(f"\n{each}" for each in (CHECK, STEP, RECORDS))]
+    script = tmp_path / "01_a.py"
+    script.write_text("".join(f"# %%{cell}\n\n" for cell in cells), encoding="utf-8")
+    edits.bless([script])
+    return script
+
+
+def recorded():
+    (record,) = read_records(Path("out"))
+    owners = {(row["paper"], row["item"]) for row in (*record.artifacts, *record.claims)}
+    return owners, [row["verdict"] for row in record.claims]
+
+
+AS_THE_PAPERS = {("li", "Table 1"), ("li", "Figure 1"), ("li", "Lemma 1")}, ["reproduced", "holds"]
+AS_OUR_OWN = {("", "")}, ["supported", "holds"]
+
+
+def test_an_edit_takes_the_papers_items_from_what_is_recorded_again(shipped, run):
+    run(PARAMETERS, CHECK, STEP, RECORDS)
+    assert recorded() == AS_THE_PAPERS
+    run(STEP.replace("0.5", "0.25"), RECORDS)
+    assert recorded() == AS_OUR_OWN and not edits.unedited() and edits.unedited("99_mine")
+    (record,) = read_records(Path("out"))
+    assert all(row["data"].startswith(edits.EDITED) for row in (*record.artifacts, *record.claims))
+    with pytest.raises(AssertionError, match="Lemma 1"):
+        run(STEP.replace("0.5", "2"), RECORDS)
+
+
+@pytest.mark.parametrize(
+    ("cell", "expected"),
+    [
+        ('# Mine.\nlosses = [\n  1.0,\n  0.50,\n]\nlabel = f"{losses[0]:.1f}"', True),
+        ("# Parameters\neps = float('1')\nPAPERMILL_INPUT_PATH = 'a'", True),
+        (f"{PARAMETERS.replace('1 / 4', '2')}added: Count = 1", True),
+        ("print(len(losses))\nlosses[0] * 2", True),
+        ("%who", True),
+        ("losses = [1.0, 0.5]", False),
+        ("losses: list = [1.0]", False),
+        ("losses.append(0)", False),
+        ("print(losses := [0])", False),
+        ("eps = losses = 1", False),
+        ("%time losses = [0]", False),
+    ],
+)
+def test_layout_parameters_and_a_look_at_a_value_are_no_edit(shipped, run, cell, expected):
+    run(PARAMETERS, CHECK, STEP, cell)
+    assert edits.unedited("01_a") == expected
+
+
+def test_a_plain_script_is_judged_by_its_own_cells(shipped, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for edit, expected in ((("1 / 4", "3"), AS_THE_PAPERS), (("0.5", "0.25"), AS_OUR_OWN)):
+        shipped.write_text(shipped.read_text(encoding="utf-8").replace(*edit), encoding="utf-8")
+        with matplotlib.rc_context():
+            runpy.run_path(str(shipped))
+        assert recorded() == expected
+
+
+def test_the_digests_are_those_of_the_projects_notebooks():
+    shipped = {path.stem: edits.read_json(path) for path in edits.DIGESTS.glob("*.json")}
+    assert shipped == {each.stem: edits.digests(each) for each in SCRIPTS}, "python -m advbias.cli.pairs --bless"

@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass
+from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 
@@ -90,16 +91,13 @@ class _NoRepeats(yaml.SafeLoader):
         return super().construct_mapping(node, deep)
 
 
-def absent(section: str, profile: str, notebooks: list[Notebook]) -> bool:
-    """Whether a profile's section is for one of the project's notebooks that is not at hand, rather than misspelt.
-
-    A checkout from which a notebook was deleted has no trace of it but in its profiles, so there the number decides.
-    """
-    if section in {each.name for each in notebooks} or not re.fullmatch(r"\d\d_\w+", section):
+def absent(section: str, notebooks: list[Notebook]) -> bool:
+    """Whether a profile's section is for a notebook that is not at hand, rather than misspelt."""
+    names = [each.name for each in notebooks]
+    if section in names or not re.fullmatch(r"\d\d_\w+", section):
         return False
-    own_profile = _profile_path(profile).resolve().parent == _shipped("params")
-    taken = any(section[:2] == each.name[:2] or section[2:] == each.name[2:] for each in notebooks)
-    return is_shipped(section) or (own_profile and not taken)
+    is_near = get_close_matches(section, names, cutoff=0.8) or any(name.startswith(section) for name in names)
+    return is_shipped(section) or not is_near
 
 
 def _profile_path(name_or_file: str) -> Path:

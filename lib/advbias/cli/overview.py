@@ -19,7 +19,7 @@ that is printed with it, and the quick profile's networks are too small to judge
 <li><a href="#{{ loop.index }}">{{ record.notebook }} {{ record.setting }}</a>{% endfor %}
 </ul>
 {% for record in records %}<h2 id="{{ loop.index }}">{{ record.notebook }} {{ record.setting }}</h2>
-{% if record.notebook in unfinished %}<p><b>Its latest run did not finish: see run.json.</b>{% endif %}
+{% if record.notebook in unfinished %}<p><b>Its latest run did not finish. These are from before.</b>{% endif %}
 {% for row in record.artifacts | selectattr("artifact") | unique(true, "artifact") if row.artifact.endswith(".png") %}
 <figure>
 <a href="{{ row.artifact | urlencode }}"><img src="{{ row.artifact | urlencode }}" alt="{{ row.data }}"></a>
@@ -27,7 +27,8 @@ that is printed with it, and the quick profile's networks are too small to judge
 {%- endif %} {{ row.data }}
 <code>{{ row.artifact }}</code></figcaption></figure>
 {% endfor %}{% for row in record.claims %}<details>
-<summary>{{ authors.get(row.paper, "Our own") }}, <b>{{ row.item }}: {{ row.verdict }}.</b> {{ row.claim }}</summary>
+<summary>{{ authors.get(row.paper, "Our own")
+}}, <b>{{ row.item ~ ": " if row.item }}{{ row.verdict }}.</b> {{ row.claim }}</summary>
 <p>{{ row.evidence }}</details>
 {% endfor %}{% endfor %}
 """

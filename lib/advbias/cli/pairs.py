@@ -13,7 +13,9 @@ import nbformat
 from nbclient import NotebookClient
 from nbformat import NotebookNode
 
+from advbias.cli.catalogue import all_notebooks
 from advbias.cli.runner import PATIENCE, ThisInterpreter
+from advbias.notebook.edits import bless
 from advbias.notebook.files import atomic
 from advbias.notebook.report.palette import with_palette
 from advbias.notebook.work.machine import git
@@ -99,8 +101,11 @@ def _joined(outputs: list[NotebookNode]) -> list[NotebookNode]:
 @click.command()
 @click.argument("scripts", nargs=-1, type=click.Path(exists=True, dir_okay=False, path_type=Path))
 @click.option("--force", is_flag=True, help="Overwrite edits that were made only in the .ipynb.")
-def main(scripts: tuple[Path, ...], force: bool) -> None:
+@click.option("--bless", "as_shipped", is_flag=True, help="For maintainers: first declare all notebooks unedited.")
+def main(scripts: tuple[Path, ...], force: bool, as_shipped: bool) -> None:
     """Rebuild the executed .ipynb of each .py."""
+    if as_shipped:
+        bless([each.path for each in all_notebooks()])
     for script in scripts:
         if script.suffix != ".py":
             raise click.UsageError(f"give the .py file, not {script}")

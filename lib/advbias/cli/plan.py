@@ -1,12 +1,13 @@
-"""From a profile and the command line to each notebook's checked parameters, before any work."""
+"""From a profile and the command line to each execution's checked parameters, before any work."""
 
+import math
 from dataclasses import dataclass
+from itertools import product
 from pathlib import Path
 from typing import Any
 
 from advbias.cli.catalogue import Notebook
 from advbias.notebook.parameters import ParameterError, convert, refuse_unknown
-from advbias.papers.loo.study import setting_names
 
 # Every notebook gets these, if it declares them. They say where files lie or work runs, and affect no result.
 LOCATIONS = ("out", "store", "data_dir", "scheduler")
@@ -16,9 +17,13 @@ SWITCHES = ("bundled_digits", "complete_data", "allow_cpu")
 
 @dataclass(frozen=True)
 class Job:
+    """One execution of a notebook."""
+
     notebook: Notebook
     parameters: dict[str, Any]
-    settings: tuple[str, ...] = ()  # If it takes lists of data sets and radii, the names of their combinations.
+    name: str  # The notebook's, and what tells this from its other executions.
+    redraws: Path | None = None  # The published grids that it draws again,
+    made_by: dict[str, Any] | None = None  # and the run that computed them.
 
 
 def plan(
@@ -27,24 +32,55 @@ def plan(
     """A notebook's default yields to the profile's `all`, that to its own section, and that to the command line."""
     _check_profile([*notebooks, *chosen], profile)
     switches = profile.get("all", {}).keys() & SWITCHES
-    refuse_unknown(given, {*LOCATIONS, *switches, *(name for each in chosen for name in each.parameters)})
-    jobs = []
-    for notebook in chosen:
-        overrides = {**profile.get("all", {}), **profile.get(notebook.name, {}), **given}
-        values = {name: overrides.get(name, each.default) for name, each in notebook.parameters.items()}
-        try:
-            converted = convert(values, {name: each.annotation for name, each in notebook.parameters.items()})
-            settings = setting_names(converted)
-        except ValueError as error:
-            raise ParameterError(f"{notebook.name}: {error}") from None
-        plain = {name: str(v) if isinstance(v, Path) else v for name, v in converted.items()}
-        jobs.append(Job(notebook, plain, settings))
+    refuse_unknown(given, {*LOCATIONS, *switches, *(name for each in chosen for name in _keys(each))})
+    return [job for each in chosen for job in jobs_of(each, profile.get("all", {}), profile.get(each.name, {}), given)]
+
+
+def jobs_of(notebook: Notebook, *layers: dict[str, Any]) -> list[Job]:
+    """One for each data set and radius. Each layer of overrides outranks those before it."""
+    values = {name: each.default for name, each in notebook.parameters.items()}
+    types = {name: each.annotation for name, each in notebook.parameters.items()}
+    axes = _axes(notebook)
+    for layer in layers:
+        plural = {"dataset": layer["datasets"]} if axes and "datasets" in layer else {}
+        values |= {name: value for name, value in (plural | layer).items() if name in _keys(notebook)}
+    if axes:
+        values.pop("datasets", None)
+        types = {"seeds_elsewhere": "Count | None", **types, **{name: f"Several[{types[name]}]" for name in axes}}
+    try:
+        values = {name: str(v) if isinstance(v, Path) else v for name, v in convert(values, types).items()}
+    except ValueError as error:
+        raise ParameterError(f"{notebook.name}: {error}") from None
+    jobs, settings = [], [dict(zip(axes, each, strict=True)) for each in product(*(values[name] for name in axes))]
+    for setting in settings:
+        chosen = values | setting
+        if axes and values.get("seeds_elsewhere") and "seeds" in chosen and not _is_main(setting):
+            chosen["seeds"] = chosen["seeds"][: values["seeds_elsewhere"]]
+        label = [f"{v:g}" if isinstance(v, float) else str(v) for name, v in setting.items() if len(values[name]) > 1]
+        parameters = {name: chosen[name] for name in notebook.parameters}
+        jobs.append(Job(notebook, parameters, "-".join([notebook.name, *label])))
     return jobs
 
 
+def _axes(notebook: Notebook) -> list[str]:
+    """The parameters of which a notebook on images takes one value, and the runner several."""
+    declared = notebook.parameters
+    if "datasets" in declared or "dataset" not in declared or declared["dataset"].annotation != "Dataset":
+        return []
+    return [name for name in ("dataset", "eps") if name in declared and "Several" not in declared[name].annotation]
+
+
+def _keys(notebook: Notebook) -> set[str]:
+    return {*notebook.parameters, *(("datasets", "seeds_elsewhere") if _axes(notebook) else ())}
+
+
+def _is_main(setting: dict[str, Any]) -> bool:
+    return setting["dataset"] == "cifar10" and math.isclose(setting.get("eps") or 4 / 255, 4 / 255)
+
+
 def _check_profile(notebooks: list[Notebook], profile: dict[str, dict[str, Any]]) -> None:
-    valid = {each.name: set(each.parameters) - {"out"} for each in notebooks}
-    valid["all"] = {*LOCATIONS, *SWITCHES, *(name for each in notebooks for name in each.parameters)}
+    valid = {each.name: _keys(each) - {"out"} for each in notebooks}
+    valid["all"] = {*LOCATIONS, *SWITCHES, *(name for each in notebooks for name in _keys(each))}
     for section, values in profile.items():
         if section not in valid:
             raise ParameterError(f"the profile's section {section} is none of: {', '.join(sorted(valid))}")

@@ -5,11 +5,10 @@ import logging
 import os
 import sys
 import tempfile
-import time
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from pathlib import Path
 from threading import Event
 from typing import Any, ClassVar
@@ -24,8 +23,9 @@ from nbclient.exceptions import CellTimeoutError, DeadKernelError
 from papermill.exceptions import PapermillExecutionError
 
 from advbias.cli.plan import Job
+from advbias.cli.redraw import reporting_cells
 from advbias.notebook.files import WRITER, atomic
-from advbias.notebook.report.records import SETTINGS_LOG
+from advbias.notebook.report.records import STAGE
 
 INTERRUPTED = "interrupted"
 # After a cell ends, nbclient waits 4 s for the rest of its output. A busy machine needs longer, and none may be lost.
@@ -34,11 +34,9 @@ _EXTRA_OF = {"neural_tangents": "all", "flax": "models", "equinox": "models", "h
 
 
 @dataclass(frozen=True)
-class Outcome:
-    seconds: float
-    error: str | None = None
+class Failure:
+    cause: str
     lacks_extra: bool = False
-    settings: tuple[str, ...] = ()  # Those for which the notebook made a `Report`.
 
 
 class ThisInterpreter(AsyncKernelManager):
@@ -64,42 +62,28 @@ def shared_compilation() -> Iterator[None]:
             yield
 
 
-def execute(job: Job, out: Path, stop: Event) -> Outcome:
-    """Run the notebook's `.py` file until it ends or `stop` is set, and save it in `out` with its output so far."""
-    started, outcome, mark = time.perf_counter(), Outcome(0), uuid.uuid4().hex
-    try:
-        with tempfile.TemporaryDirectory() as folder:
-            result, log = Path(folder, "result.ipynb"), Path(folder, "settings.txt")
-            outcome = _run(job, result, {SETTINGS_LOG: str(log), WRITER: mark}, stop)
-            for place in {out, Path(job.parameters.get("store") or out)}:
-                for scratch in list(place.rglob(f".{mark}*")):
-                    scratch.unlink(missing_ok=True)
-            if log.exists():
-                outcome = replace(outcome, settings=tuple(log.read_text(encoding="utf-8").splitlines()))
-            _keep(result, out / "notebooks" / f"{job.notebook.name}.ipynb")
-    except OSError as error:
-        outcome = with_failed_write(outcome, error)
-    return replace(outcome, seconds=time.perf_counter() - started)
+def execute(job: Job, out: Path, stage: Path, stop: Event) -> Failure | None:
+    """Run the notebook until it ends or `stop` is set. Its results go to `stage`, and itself, however far, to `out`."""
+    notebook, mark = jupytext.read(job.notebook.path), uuid.uuid4().hex
+    notebook.metadata.pop("jupytext", None)  # The executed copy is paired with nothing.
+    variables = {STAGE: str(stage), WRITER: mark}
+    if job.redraws:
+        notebook.cells = reporting_cells(notebook.cells)
+        variables["ADVBIAS_REDRAW"] = str(job.redraws)
+    with tempfile.TemporaryDirectory() as folder:
+        source, result = Path(folder, "source.ipynb"), Path(folder, "result.ipynb")
+        nbformat.write(notebook, source)
+        failure = _run(job, source, result, variables, stop)
+        with suppress(FileNotFoundError, ValueError):  # Papermill saved none of it, or half, and the failure says why.
+            executed = nbformat.read(result, as_version=4)
+            with atomic(out / "notebooks" / f"{job.name}.ipynb") as scratch:
+                nbformat.write(executed, scratch)
+    for scratch in list(Path(job.parameters.get("store") or out / "store").rglob(f".{mark}*")):  # Left by a kill.
+        scratch.unlink(missing_ok=True)
+    return failure
 
 
-def with_failed_write(outcome: Outcome, error: OSError) -> Outcome:
-    """An earlier cause stays in front, and an interrupt stays one."""
-    cause = f"a write failed: {error}"
-    if outcome.error == INTERRUPTED or cause in (outcome.error or ""):
-        return outcome
-    return replace(outcome, error=f"{outcome.error}; then {cause}" if outcome.error else cause, lacks_extra=False)
-
-
-def _keep(result: Path, path: Path) -> None:
-    try:
-        executed = nbformat.read(result, as_version=4)
-    except (FileNotFoundError, ValueError):  # Papermill saved none of it, or half, and the outcome says why.
-        return
-    with atomic(path) as scratch:
-        nbformat.write(executed, scratch)
-
-
-def _run(job: Job, result: Path, variables: dict[str, str], stop: Event) -> Outcome:
+def _run(job: Job, source: Path, result: Path, variables: dict[str, str], stop: Event) -> Failure | None:
     def watch() -> None:
         """Only the main thread hears Ctrl-C. With its tasks cancelled, papermill ends the kernel and saves."""
         if ended.is_set():  # The thread's event loop outlasts the notebook.
@@ -113,10 +97,7 @@ def _run(job: Job, result: Path, variables: dict[str, str], stop: Event) -> Outc
     ended = Event()
     # The parameters are checked already, and papermill calls those unknown whose types it cannot parse.
     logging.getLogger("papermill").setLevel(logging.ERROR)
-    source, notebook = result.with_name("source.ipynb"), jupytext.read(job.notebook.path)
-    notebook.metadata.pop("jupytext", None)  # The executed copy is paired with nothing.
     try:
-        nbformat.write(notebook, source)
         papermill.execute_notebook(
             source,
             result,
@@ -125,24 +106,22 @@ def _run(job: Job, result: Path, variables: dict[str, str], stop: Event) -> Outc
             language="python",
             kernel_manager_class=type("Kernel", (ThisInterpreter,), {"variables": variables}),
             on_notebook_start=lambda **_: asyncio.get_running_loop().call_later(0.1, watch),
-            progress_bar={"desc": job.notebook.name, "leave": False, "disable": None},
+            progress_bar={"desc": job.name, "leave": False, "disable": None},
             stderr_file=sys.stderr,  # Downloads and training draw their progress there.
             **PATIENCE,
         )
     except PapermillExecutionError as failure:
         lacking = next((name for name in _EXTRA_OF if f"'{name}" in failure.evalue), None)
         if failure.ename != "ModuleNotFoundError" or not lacking:
-            return Outcome(0, f"{failure.ename}: {failure.evalue}")
+            return Failure(f"{failure.ename}: {failure.evalue}")
         extra = _EXTRA_OF[lacking]
-        return Outcome(0, f'it needs {lacking}: pip install "advbias[{extra}]", or in the checkout ".[{extra}]"', True)
+        return Failure(f'it needs {lacking}: pip install "advbias[{extra}]", or in the checkout ".[{extra}]"', True)
     except CellTimeoutError:
-        return Outcome(0, f"a cell ended, but its output had not all arrived {PATIENCE['iopub_timeout']} s later")
+        return Failure(f"a cell ended, but its output had not all arrived {PATIENCE['iopub_timeout']} s later")
     except (DeadKernelError, asyncio.CancelledError):
-        return Outcome(0, INTERRUPTED if stop.is_set() else "the kernel died, most likely for lack of memory")
+        return Failure(INTERRUPTED if stop.is_set() else "the kernel died, most likely for lack of memory")
     except RuntimeError as failure:
-        return Outcome(0, f"the kernel did not run: {failure}")
-    except OSError as failure:
-        return Outcome(0, f"a write failed in the temporary folder {tempfile.gettempdir()}: {failure}")
+        return Failure(f"the kernel did not run: {failure}")
     finally:
         ended.set()
-    return Outcome(0)
+    return None

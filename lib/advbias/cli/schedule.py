@@ -1,10 +1,15 @@
 """Running several notebooks: how many at once, in which order, and what the terminal shows of it."""
 
+import shutil
+import tempfile
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from datetime import UTC, datetime
 from itertools import count
 from pathlib import Path
 from threading import Event
+from typing import Any
 
 import click
 import psutil
@@ -13,7 +18,8 @@ from tqdm import tqdm
 from advbias._engine.threads import cores
 from advbias.cli import overview, summary
 from advbias.cli.plan import Job
-from advbias.cli.runner import INTERRUPTED, Outcome, execute, shared_compilation, with_failed_write
+from advbias.cli.runner import INTERRUPTED, Failure, execute, shared_compilation
+from advbias.notebook.report.records import read_records
 from advbias.notebook.work import machine
 
 _BYTES_EACH = 3e9  # With room to spare: at the quick profile the audit takes about a third of it.
@@ -33,70 +39,86 @@ def room() -> int:
 
 def run_all(jobs: list[Job], at_once: int, out: Path, profile: str, *, may_skip: bool) -> int:
     """Execute and record the jobs, and return the exit code. Each runs in a kernel, on which a thread waits."""
-    hardware, stop, numbers = machine.hardware(), Event(), count(1)
-    outcomes: dict[str, Outcome] = {}
-
-    def give_up(job: Job, error: OSError) -> None:
-        """If `out` cannot take one record, it would not take the next."""
-        stop.set()
-        failure = with_failed_write(outcomes.get(job.notebook.name, Outcome(0)), error)
-        with suppress(OSError):
-            summary.summarise(out, profile, job, failure, hardware)
-        _say(f"error: {job.notebook.name}: {failure.error}; correct that, or give another --out", err=True)
+    about = {"profile": profile, "versions": machine.versions(), "hardware": machine.hardware()}
+    stop, numbers = Event(), count(1)
+    ends: dict[str, Failure | None] = {}
+    failed: dict[str, summary.Run] = {}  # By notebook, so that one setting's success hides no other's failure.
+    written: set[str] = set()
 
     def attempt(job: Job) -> None:
         if stop.is_set():
             return
-        name = job.notebook.name
+        name, run, started = job.notebook.name, summary.begun(job) | about, time.perf_counter()
         try:
-            summary.begin(out, profile, job, hardware)
-            _say(f"[{next(numbers)}/{len(jobs)}] {name}")
-            outcomes[name] = outcome = execute(job, out, stop)
-            summary.summarise(out, profile, job, outcome, hardware)
+            summary.update(out, name, run)
+            _say(f"[{next(numbers)}/{len(jobs)}] {job.name}")
+            ends[job.name] = None
+            with tempfile.TemporaryDirectory(prefix=".running-", dir=out) as folder:
+                if job.redraws:
+                    shutil.copytree(job.redraws, Path(folder, "grids", job.redraws.name))
+                failure = execute(job, out, Path(folder), stop) or _misplaced(job, Path(folder), written)
+                ends[job.name], run = failure, run | _ended(failure, started)
+                if failure:
+                    summary.update(out, name, failed.setdefault(name, run))
+                else:
+                    run = job.made_by | {"redrawn": run["commit"]} if job.made_by else run
+                    summary.update(out, name, failed.get(name, run), (Path(folder), run))
         except OSError as error:
-            return give_up(job, error)
-        _say(f"      {f'{name} ' * (at_once > 1)}{_ending(outcome, out, may_skip)}", err=bool(outcome.error))
+            stop.set()  # If `out` cannot take one run, it would not take the next.
+            causes = [each.cause for each in (ends.get(job.name), Failure(f"a write failed: {error}")) if each]
+            with suppress(OSError):
+                summary.update(out, name, run | _ended(Failure("; then ".join(causes)), started))
+            return _say(f"error: {job.name}: {'; then '.join(causes)}; correct that, or give another --out", err=True)
+        ending = _ending(failure, time.perf_counter() - started, out, may_skip)
+        _say(f"      {f'{job.name} ' * (at_once > 1)}{ending}", err=bool(failure))
 
     if len(jobs) > 1:
         _say(f"Each notebook's figures appear in {out / overview.NAME} as soon as it ends.")
     try:
-        with shared_compilation():
-            for stage, width in _stages(jobs, at_once):
-                with ThreadPoolExecutor(width) as pool:
-                    try:
-                        list(pool.map(attempt, stage))
-                    except BaseException:
-                        stop.set()  # The pool then waits until each kernel has ended, and its output is saved.
-                        raise
+        with shared_compilation(), ThreadPoolExecutor(at_once) as pool:
+            try:
+                # The first gives an early result. The later are the longer, so the short ones fill the end.
+                list(pool.map(attempt, jobs if at_once == 1 else [jobs[0], *jobs[:0:-1]]))
+            except BaseException:
+                stop.set()  # The pool then waits until each kernel has ended, and its output is saved.
+                raise
     except KeyboardInterrupt:
         return 130
-    except OSError as error:
-        give_up(jobs[0], error)
     if stop.is_set():
-        return 1 if outcomes else 2
-    failed = sorted(name for name, each in outcomes.items() if each.error and not (each.lacks_extra and may_skip))
-    finished = sum(not each.error for each in outcomes.values())
-    _say(f"{finished} of {len(jobs)} notebooks finished. Open {out / overview.NAME}")
-    if failed:
-        _say(f"failed, with partial output in {out / 'notebooks'}: {', '.join(failed)}", err=True)
-    return 1 if failed else 0
+        return 1 if ends else 2
+    faults = sorted(name for name, each in ends.items() if each and not (each.lacks_extra and may_skip))
+    _say(f"{list(ends.values()).count(None)} of {len(jobs)} notebooks finished. Open {out / overview.NAME}")
+    if faults:
+        _say(f"failed, with partial output in {out / 'notebooks'}: {', '.join(faults)}", err=True)
+    return 1 if faults else 0
 
 
-def _stages(jobs: list[Job], at_once: int) -> list[tuple[list[Job], int]]:
-    """The first gives an early result. The later are the longer, so the short ones fill the end. Timings run alone."""
-    if at_once == 1:
-        return [(jobs, 1)]
-    timed = [job for job in jobs if "benchmark" in job.notebook.name]
-    return [([job for job in (jobs[0], *jobs[:0:-1]) if job not in timed], at_once), (timed, 1)]
+def _misplaced(job: Job, stage: Path, written: set[str]) -> Failure | None:
+    """Why a finished run's records may not be kept, if so."""
+    names = {record.name for record in read_records(stage)}
+    if job.redraws and names != {job.redraws.name}:
+        return Failure(f"it was to record {job.redraws.name}, and recorded {', '.join(names) or 'nothing'}")
+    if taken := names & written:
+        return Failure(f"this command has recorded {', '.join(taken)} already; give the Report a setting, or run apart")
+    written |= names
+    return None
 
 
-def _ending(outcome: Outcome, out: Path, may_skip: bool) -> str:
-    if outcome.error == INTERRUPTED:
+def _ended(failure: Failure | None, started: float) -> dict[str, Any]:
+    return {
+        "status": "ok" if not failure else "skipped" if failure.lacks_extra else "failed",
+        "error": failure and failure.cause,
+        "seconds": round(time.perf_counter() - started, 1),
+        "finished": datetime.now(UTC).isoformat(timespec="seconds"),
+    }
+
+
+def _ending(failure: Failure | None, seconds: float, out: Path, may_skip: bool) -> str:
+    if not failure:
+        return f"done in {seconds:.0f} s"
+    if failure.cause == INTERRUPTED:
         return f"interrupted, with partial output in {out / 'notebooks'}"
-    if outcome.lacks_extra and may_skip:
-        return f"skipped: {outcome.error}"
-    seconds = f"{outcome.seconds:.0f} s"
-    return f"failed after {seconds}: {outcome.error}" if outcome.error else f"done in {seconds}"
+    return f"{'skipped' if failure.lacks_extra and may_skip else f'failed after {seconds:.0f} s'}: {failure.cause}"
 
 
 def _say(line: str, err: bool = False) -> None:

@@ -1,7 +1,10 @@
-"""The files that sum up an output folder: `run.json`, `index.csv`, `claims.csv` and the page of figures."""
+"""An output folder as a whole: `run.json`, taking in a finished run, and the lists and the page that sum it up."""
 
+import hashlib
+import json
 import math
-from datetime import UTC, datetime
+import shutil
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -9,82 +12,97 @@ import pandas as pd
 
 from advbias.cli import overview
 from advbias.cli.plan import LOCATIONS, Job
-from advbias.cli.runner import Outcome
-from advbias.notebook.files import atomic, locked, read_json, read_versioned, write_json
-from advbias.notebook.report.records import CLAIM_COLUMNS, INDEX_COLUMNS, read_records
+from advbias.notebook.files import atomic, locked, read_json, read_versioned
+from advbias.notebook.report.records import CLAIM_COLUMNS, INDEX_COLUMNS, Record, read_records
 from advbias.notebook.work import machine
 
 FORMAT = 1
+Run = dict[str, Any]  # An entry of `run.json`.
 _FOLDERS = (*LOCATIONS, "peers")  # Paths of this machine, which a published record should not hold.
 
 
-def read_runs(out: Path) -> dict[str, Any]:
-    """Each notebook's latest run in this folder."""
+def read_runs(out: Path) -> dict[str, Run]:
+    """Each notebook's latest run in this folder, finished or not."""
     path = out / "run.json"
     return read_versioned(path, FORMAT, "notebooks")["notebooks"] if path.exists() else {}
 
 
-def read_settings(out: Path) -> dict[str, dict[str, Any]]:
-    """For each notebook that has settings, the latest run of each. The first release did not write them."""
+def read_settings(out: Path) -> dict[str, dict[str, Run]]:
+    """By notebook and setting, the run that made each record."""
     return read_json(out / "run.json").get("settings", {}) if read_runs(out) else {}
 
 
-def _replaced(job: Job) -> set[str]:
-    """A setting is this run's if the job names it or a parameter has it as its value."""
-    return {"", *job.settings, *map(str, job.parameters.values())}
+def made_by(out: Path, record: Record) -> Run:
+    """Where `settings` lacks the record, the notebook's latest run stands for it. Empty if there is none."""
+    return read_settings(out).get(record.notebook, {}).get(record.setting) or read_runs(out).get(record.notebook, {})
 
 
-def begin(out: Path, profile: str, job: Job, hardware: dict[str, Any]) -> None:
-    """Withdraw the rows that this run replaces, so that none outlives it, however early or hard it ends."""
-    with locked(out / ".lock"):
-        for record in read_records(out):
-            if record.notebook == job.notebook.name and record.setting in _replaced(job):
-                record.path(out).unlink(missing_ok=True)
-    summarise(out, profile, job, None, hardware)
+def begun(job: Job) -> Run:
+    parameters = {name: _for_json(value) for name, value in job.parameters.items() if name not in _FOLDERS}
+    run = {"status": "unfinished", "error": None, "seconds": None, "finished": None}
+    return run | {"parameters": parameters, "commit": machine.commit(job.notebook.path)}
 
 
-def summarise(out: Path, profile: str, job: Job, outcome: Outcome | None, hardware: dict[str, Any]) -> None:
-    """Add this run to `run.json`, and rebuild the lists and the page from all the records. Other notebooks' rows stay.
+def published_files(out: Path, record: Record) -> list[Path]:
+    """Those of its files that `advbias publish` copies, relative to `out`."""
+    listed = {Path(row["artifact"]) for row in record.artifacts}
+    inside = (each for each in listed if each.parts[0] in ("figures", "tables") and ".." not in each.parts)
+    small = (out / each for each in inside if each.suffix in (".png", ".csv"))
+    paths = (record.path(out), *small, *record.grids(out).glob("[!.]*.npz"))
+    return sorted({each.relative_to(out) for each in paths if each.is_file()})
 
-    `run.json` comes first, so that it can record a failure to write the lists.
-    """
-    run = {
-        "status": _status(outcome),
-        "error": outcome and outcome.error,
-        "seconds": outcome and round(outcome.seconds, 1),
-        "finished": outcome and datetime.now(UTC).isoformat(timespec="seconds"),
-        "profile": profile,
-        "parameters": {name: _for_json(value) for name, value in job.parameters.items() if name not in _FOLDERS},
-        "commit": machine.commit(job.notebook.path.parent),
-        "versions": machine.versions(),
-        "hardware": hardware,
-    }
+
+def digest(out: Path, record: Record) -> str:
+    """Ties a run's entry to its files, which a later run in Jupyter would replace without a word."""
+    return hashlib.sha256(b"".join((out / each).read_bytes() for each in published_files(out, record))).hexdigest()[:16]
+
+
+def update(out: Path, notebook: str, latest: Run, finished: tuple[Path, Run] | None = None) -> None:
+    """Note a notebook's latest run, and take in the folder of one that has finished."""
     with locked(out / ".lock"):  # Two runs may share the folder.
-        name, settings = job.notebook.name, read_settings(out)
-        kept = {setting: old for setting, old in settings.pop(name, {}).items() if setting not in _replaced(job)}
-        if kept := kept | {setting: run for setting in (outcome and outcome.settings) or job.settings if setting}:
-            settings[name] = _sorted(kept)
-        runs = {"notebooks": _sorted({**read_runs(out), name: run}), "settings": _sorted(settings)}
-        write_json(out / "run.json", {"format": FORMAT, **runs})
-        records = read_records(out)
-        index = [{**row, "notebook": each.notebook} for each in records for row in each.artifacts]
-        claims = [{**row, "notebook": each.notebook} for each in records for row in each.claims]
-        for name, rows, columns in (("index.csv", index, INDEX_COLUMNS), ("claims.csv", claims, CLAIM_COLUMNS)):
-            with atomic(out / name) as scratch:
-                pd.DataFrame(rows, columns=columns).to_csv(scratch, index=False)
-        unfinished = {name for name, each in runs["notebooks"].items() if each["status"] != "ok"}
+        stage, run = finished or (None, {})
+        made = {each.name: run | {"digest": digest(stage, each)} for each in read_records(stage)} if stage else {}
+        merge(out, {notebook: latest}, stage, made)
+        unfinished = {name for name, each in read_runs(out).items() if each["status"] != "ok"}
         with atomic(out / overview.NAME) as scratch:
-            scratch.write_text(overview.page(records, unfinished), encoding="utf-8")
+            scratch.write_text(overview.page(read_records(out), unfinished), encoding="utf-8")
 
 
-def _sorted(entries: dict[str, Any]) -> dict[str, Any]:
-    return dict(sorted(entries.items()))
+def merge(out: Path, latest: Mapping[str, Run], stage: Path | None, made: Mapping[str, Run]) -> None:
+    """Move the stage's files into `out`, with the runs that `made` its records. Other records stay."""
+    runs, settings = read_runs(out), read_settings(out)
+    old, new = read_records(out), read_records(stage) if stage else []
+    for record in (each for each in old if each.notebook in latest and each.notebook not in read_settings(out)):
+        if runs.get(record.notebook, {}).get("status") == "ok":  # Its only label is about to go.
+            settings.setdefault(record.notebook, {})[record.setting] = runs[record.notebook]
+    for record in new:
+        settings.setdefault(record.notebook, {})[record.setting] = made[record.name]
+    settings = {name: dict(sorted(each.items())) for name, each in sorted(settings.items())}
+    content = {"format": FORMAT, "notebooks": dict(sorted({**runs, **latest}.items())), "settings": settings}
+    with atomic(out / "run.json") as scratch:  # Written first, so that a full disk replaces nothing.
+        scratch.write_text(json.dumps(content, indent=2, ensure_ascii=False, allow_nan=False) + "\n", encoding="utf-8")
+        if stage:
+            _move(stage, out, new, [each for each in old if each.name not in made])
+    records = read_records(out)
+    index = [{**row, "notebook": each.notebook} for each in records for row in each.artifacts]
+    claims = [{**row, "notebook": each.notebook} for each in records for row in each.claims]
+    for name, rows, columns in (("index.csv", index, INDEX_COLUMNS), ("claims.csv", claims, CLAIM_COLUMNS)):
+        with atomic(out / name) as scratch:
+            pd.DataFrame(rows, columns=columns).to_csv(scratch, index=False)
 
 
-def _status(outcome: Outcome | None) -> str:
-    if outcome is None:
-        return "unfinished"
-    return "skipped" if outcome.lacks_extra else "failed" if outcome.error else "ok"
+def _move(stage: Path, out: Path, new: list[Record], others: list[Record]) -> None:
+    files = [each.relative_to(stage) for each in stage.rglob("*") if each.is_file()]
+    for record in others:  # One that lists a file of the same name would put its caption on the new one.
+        kept = [row for row in record.artifacts if Path(row["artifact"]) not in files]
+        if kept != record.artifacts:
+            Record(record.notebook, record.setting, kept, record.claims).write(out)
+    for record in new:
+        shutil.rmtree(record.grids(out), ignore_errors=True)
+    for each in files:
+        (out / each).parent.mkdir(parents=True, exist_ok=True)
+    for each in files:
+        shutil.move(stage / each, out / each)
 
 
 def _for_json(value: Any) -> Any:

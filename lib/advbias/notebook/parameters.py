@@ -1,16 +1,20 @@
 """Converting and checking a notebook's parameters, by the annotations in its parameters cell."""
 
 import ast
+import math
 from collections.abc import Collection, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 from IPython import get_ipython
 from pydantic import TypeAdapter, ValidationError
 
 from advbias.notebook import types
-from advbias.notebook.watching import Watcher, misspelt_lately, unknown_message, watcher
+from advbias.notebook.watching import declared_beside, history, is_constant, misspelt_lately, parameters_set, parsed
+
+_CHECKED = "_advbias_checked"  # Kept in the notebook's namespace, so that a reset forgets it too.
 
 
 class ParameterError(ValueError):
@@ -24,11 +28,39 @@ class Parameter:
     help: str
 
 
+@dataclass
+class Checked:
+    """What a kernel's latest `check_parameters` saw."""
+
+    names: set[str] = field(default_factory=set)
+    values: dict[str, str] = field(default_factory=dict)  # As text, so that no cell can change them in place.
+    cells_run: int = 0
+    records: dict[Any, Any] = field(default_factory=dict)  # What each `Report` has recorded, and with which values.
+
+    def present(self) -> dict[str, str]:
+        """The checked values, but for those that a cell of parameters has set since."""
+        cells = map(parsed, history()[self.cells_run :] if self.names else [])
+        set_since = {
+            name for cell in cells for name in parameters_set(cell, self.names) or declared_beside(cell, self.names)
+        }
+        if not set_since:
+            return self.values
+        namespace = get_ipython().user_ns
+        again = convert(
+            {name: namespace[name] for name in set_since & self.values.keys()}, namespace["__annotations__"]
+        )
+        return self.values | {name: repr(value) for name, value in again.items()}
+
+
+def latest_check() -> Checked:
+    return getattr(get_ipython(), "user_ns", {}).get(_CHECKED) or Checked()
+
+
 def check_parameters(namespace: dict[str, Any]) -> None:
     """Convert and check a notebook's parameters in place. Call it with `globals()`, just after the parameters cell.
 
     The notebook must start with `from __future__ import annotations`, which keeps its annotations readable here.
-    From then on, a cell that sets parameters converts them itself, and a misspelt one is refused or queried.
+    A misspelt parameter is refused.
 
     Example:
         >>> cell = {"__annotations__": {"eps": "Radius"}, "eps": "1/4"}
@@ -36,28 +68,19 @@ def check_parameters(namespace: dict[str, Any]) -> None:
         >>> cell["eps"]
         0.25
     """
-    shell = get_ipython()
-    if shell and shell.user_ns is namespace and not watcher():
-        shell.ast_transformers.append(Watcher(namespace["__annotations__"]))
-    names = set(_annotations(namespace))
-    refuse_unknown(sorted(misspelt_lately(namespace.get("In", []), names)), names)
-    convert_in_place(namespace)
-
-
-def _annotations(namespace: dict[str, Any]) -> dict[str, str]:
-    """A variable that a later cell annotates is no parameter."""
-    live, annotations = watcher(), namespace.get("__annotations__", {})
-    return {name: each for name, each in annotations.items() if not live or name in live.names}
-
-
-def convert_in_place(namespace: dict[str, Any]) -> None:
-    annotations = _annotations(namespace)
-    namespace.update(convert({name: namespace[name] for name in annotations}, annotations))
-    if "store" in annotations and namespace["store"] is None:
-        namespace["store"] = namespace["out"] / "store"
-    values = {name: namespace[name] for name in annotations}
-    if live := watcher():
-        live.values = repr(values)
+    annotations, checked, sources = namespace.get("__annotations__", {}), Checked(), []
+    if namespace is getattr(get_ipython(), "user_ns", None):
+        checked, sources = namespace.setdefault(_CHECKED, checked), history()
+    names = checked.names or set(annotations)
+    refuse_unknown(sorted(misspelt_lately(sources, names)), names)
+    latest = next(filter(None, (declared_beside(parsed(each), names) for each in reversed(sources))), set())
+    checked.names = names | latest
+    values = convert({name: namespace[name] for name in annotations if name in checked.names}, annotations)
+    checked.values = {name: repr(value) for name, value in values.items() if name != "store"}
+    checked.cells_run = len(sources)
+    namespace.update(values)
+    if "store" in values:
+        namespace["store"] = types.store_folder(values["store"], values["out"])
     if needs_gpu_here(values):
         import jax
 
@@ -95,21 +118,21 @@ def _as_type(value: Any, annotation: str) -> Any:
 def refuse_unknown(names: Collection[str], valid: Collection[str]) -> None:
     unknown = [name for name in names if name not in valid]
     if unknown:
-        raise ParameterError(unknown_message(unknown, valid))
+        raise ParameterError(f"unknown parameter {', '.join(map(str, unknown))}; valid: {', '.join(sorted(valid))}")
 
 
 def declared(cell: str) -> dict[str, Parameter]:
-    """The parameters in a cell whose every line reads `name: Type = literal  # help`."""
+    """The parameters in a cell whose every line reads `name: Type = constant  # help`."""
     lines, parameters = cell.splitlines(), {}
     for node in ast.parse(cell).body:
         line = lines[node.lineno - 1]
         # Papermill overlooks a line with a second "=", and a derived value would ignore what overrides its inputs.
-        fault = ParameterError(f"a parameter must read `name: Type = literal`, with one '=': {line}")
-        if not isinstance(node, ast.AnnAssign) or node.value is None or line.count("=") != 1:
+        fault = ParameterError(f"a parameter must read `name: Type = constant`, with one '=': {line}")
+        if not isinstance(node, ast.AnnAssign) or node.value is None or not is_constant(node) or line.count("=") != 1:
             raise fault
         try:
-            default = ast.literal_eval(node.value)
-        except ValueError:
+            default = eval(ast.unparse(node.value), {"math": math, "Path": Path})
+        except (ArithmeticError, TypeError, ValueError, LookupError):
             raise fault from None
         parameters[ast.unparse(node.target)] = Parameter(
             ast.unparse(node.annotation), default, line.partition("  # ")[2]

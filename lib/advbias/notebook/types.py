@@ -12,6 +12,8 @@ from typing import Annotated, Any, Literal, TypeAlias, TypeVar
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
+PUBLISHED = "outputs/published"
+
 
 def _number(value: Any) -> Any:
     if isinstance(value, bool):
@@ -42,15 +44,15 @@ def _distinct(values: list) -> list:
     return values
 
 
-def _from_project_folder(path: Path) -> Path:
+def project_path(path: Path | str) -> Path:
     """Jupyter and nbval start in `notebooks/`, the command line above it. A relative path means the same to all."""
     here = Path.cwd()
-    return (here.parent if here.name == "notebooks" else here) / path.expanduser()
+    return (here.parent if here.name == "notebooks" else here) / Path(path).expanduser()
 
 
 def _found(path: Path, kind: str) -> Path:
     """In the project's folder, or else beside the notebooks, where JupyterLab puts an upload."""
-    places = [_from_project_folder(start / path.expanduser()) for start in (Path(), Path("notebooks"))]
+    places = [project_path(start / path.expanduser()) for start in (Path(), Path("notebooks"))]
     found = [each for each in places if (each.is_file() if kind == "file" else each.is_dir())]
     if not found and kind == "file" and any(each.is_dir() for each in places):
         raise ValueError("that is a folder, not a file")
@@ -61,10 +63,19 @@ def _found(path: Path, kind: str) -> Path:
     return found[0]
 
 
-def _not_a_file(path: Path) -> Path:
-    if any(each.is_file() for each in (path, *path.parents)):
+def output_folder(path: Path | str) -> Path:
+    """A folder to write in, as the `Folder` type gives it, whether or not `check_parameters` has run since."""
+    folder = project_path(path)
+    if any(each.is_file() for each in (folder, *folder.parents)):
         raise ValueError("a file is in the way of this folder")
-    return path
+    if any(each.match(PUBLISHED) for each in (folder.resolve(), *folder.resolve().parents)):
+        raise ValueError(f"no run writes in {PUBLISHED}; write elsewhere, and then use `advbias publish`")
+    return folder
+
+
+def store_folder(store: Path | str | None, out: Path | str) -> Path:
+    """Where costly results are kept, from a notebook's `store` and `out`."""
+    return output_folder(Path(out, "store") if store is None else store)
 
 
 def _text(value: Any) -> Any:
@@ -118,7 +129,7 @@ Several = Annotated[list[Item], Field(min_length=1), BeforeValidator(_items), Af
 Maybe: TypeAlias = Item | None
 Dataset = Literal["mnist", "cifar10", "cifar100"]
 _Path = Annotated[Path, BeforeValidator(_text)]
-Folder = Annotated[_Path, AfterValidator(_from_project_folder), AfterValidator(_not_a_file)]
+Folder = Annotated[_Path, AfterValidator(output_folder)]
 ExistingFolder = Annotated[_Path, AfterValidator(lambda path: _found(path, "folder"))]
 ExistingFile = Annotated[_Path, AfterValidator(lambda path: _found(path, "file"))]
 Name = Annotated[str, BeforeValidator(_name)]

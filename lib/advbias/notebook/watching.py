@@ -1,73 +1,58 @@
-"""In a running kernel, cells run again and in any order. This follows what they do to the parameters."""
+"""In a running kernel, cells run again and in any order. This reads from its history what became of the parameters."""
 
 import ast
-import sys
-from collections.abc import Collection, Iterable
+import linecache
+from collections.abc import Collection
 from contextlib import suppress
 from difflib import SequenceMatcher
-from typing import Any
 
 from IPython import get_ipython
-from IPython.core.error import InputRejected
 
-_CONVERT = "__import__('advbias.notebook').notebook.parameters.convert_in_place(globals())"
-
-
-class UnknownParameter(InputRejected, ValueError):
-    """IPython runs no part of a cell for which this is raised."""
+_OF_PAPERMILL = {"PAPERMILL_INPUT_PATH", "PAPERMILL_OUTPUT_PATH"}
 
 
-class Watcher:
-    """IPython shows it each cell before running it, from the first `check_parameters` on."""
-
-    def __init__(self, names: Iterable[str]) -> None:
-        self.names = set(names)
-        self.values = ""  # As they were last converted. Text, so that no cell can change them in place.
-        self.records: dict[Any, Any] = {}  # What each `Report` of this run has recorded, and with which values.
-
-    def visit(self, cell: ast.Module) -> ast.Module:
-        """Refuse or query a misspelt parameter, and have a cell that sets parameters convert them."""
-        if any(isinstance(node, ast.ImportFrom) and node.module == "__future__" for node in cell.body):
-            self.records = {}  # The notebook's first cell begins a new run.
-        assigned, unknown = _assigned(cell), _misspelt([cell], self.names)
-        if _annotated(cell) & self.names:
-            if unknown:
-                advice = "If you meant to rename a parameter, restart the kernel." * bool(unknown & _annotated(cell))
-                raise UnknownParameter(f"{unknown_message(sorted(unknown), self.names)}. {advice}".strip())
-            self.names |= _annotated(cell)
-        elif not assigned or not all(_target(n) in self.names or _is_constant(n) for n in cell.body):
-            return cell
-        for name in sorted(unknown):  # Away from the parameters it may be an ordinary variable, so nothing stops.
-            print(f"{name} is not a parameter. Did you mean {_meant(name, self.names)}?", file=sys.stderr)
-        if places := [k for k, node in enumerate(cell.body) if _target(node) in self.names]:
-            (call,) = ast.parse(_CONVERT).body
-            for node in ast.walk(call):
-                ast.copy_location(node, cell.body[places[-1]])
-            cell.body.insert(places[-1] + 1, call)
-        return cell
+def history() -> list[str]:
+    """The cells that this kernel has run, as Python and in order, the running one last. None without a kernel."""
+    if not (shell := get_ipython()):
+        return []
+    # nbval keeps no history, but it runs each cell once, and the compiler keeps their text.
+    compiled = (
+        "".join(each[2]) for name, each in list(linecache.cache.items()) if shell.compile.format_code_name(name)
+    )
+    return shell.history_manager.input_hist_parsed[1:] or list(compiled)
 
 
-def watcher() -> Watcher | None:
-    return next((each for each in getattr(get_ipython(), "ast_transformers", ()) if isinstance(each, Watcher)), None)
+def parsed(source: str) -> ast.Module:
+    """A cell that does not parse has done nothing."""
+    with suppress(SyntaxError):
+        return ast.parse(source)
+    return ast.Module([], [])
 
 
-def unknown_message(unknown: Iterable[str], valid: Collection[str]) -> str:
-    return f"unknown parameter {', '.join(map(str, unknown))}; valid: {', '.join(sorted(valid))}"
+def parameters_set(cell: ast.Module, names: Collection[str]) -> set[str]:
+    """What a cell sets, if it does nothing but set parameters, as the parameters cell and papermill's do."""
+    allowed = {*names, *_OF_PAPERMILL, *declared_beside(cell, names)}
+    return _assigned(cell) if all(_target(node) in allowed for node in cell.body) else set()
 
 
-def misspelt_lately(history: list[str], names: set[str]) -> set[str]:
+def declared_beside(cell: ast.Module, names: Collection[str]) -> set[str]:
+    """All that the parameters cell annotates. A variable that another cell annotates is no parameter."""
+    annotated = {_target(node) for node in cell.body if isinstance(node, ast.AnnAssign)} - {""}
+    return annotated if annotated & set(names) else set()
+
+
+def misspelt_lately(sources: list[str], names: set[str]) -> set[str]:
     """Among the cells run since the parameters cell or the previous check, whichever came later."""
     cells: list[ast.Module] = []
-    for source in reversed(history):
+    for source in reversed(sources):
         if cells and "check_parameters(" in source:
             break
-        with suppress(SyntaxError):
-            cells.insert(0, cell := ast.parse(source))
-            unknown = _assigned(cell) - names - {"PAPERMILL_INPUT_PATH", "PAPERMILL_OUTPUT_PATH"}
-            if unknown and source.startswith("# Parameters\n"):  # Papermill's own cell. Papermill itself only warns.
-                return unknown
-            if _annotated(cell) & names:
-                break
+        cells.insert(0, cell := parsed(source))
+        unknown = _assigned(cell) - names - _OF_PAPERMILL
+        if unknown and source.startswith("# Parameters\n"):  # Papermill's own cell. Papermill itself only warns.
+            return unknown
+        if declared_beside(cell, names):
+            break
     return _misspelt(cells, names)
 
 
@@ -76,39 +61,39 @@ def _misspelt(cells: list[ast.Module], names: set[str]) -> set[str]:
     unknown: set[str] = set()
     for cell in cells:
         unset = names - _assigned(cell)
-        unknown = {name for name in unknown if not _meant(name, names - unset)}  # The others are now corrected.
+        unknown = {name for name in unknown if not _resembles(name, names - unset)}  # The others are corrected.
         for node in (each for each in cell.body if _target(each) not in {"", *names}):
-            is_undeclared = isinstance(node, ast.Assign) and _annotated(cell) & names
-            if is_undeclared or (_is_constant(node) and _meant(_target(node), unset)):
+            is_undeclared = isinstance(node, ast.Assign) and declared_beside(cell, names)
+            if is_undeclared or (is_constant(node) and _resembles(_target(node), unset)):
                 unknown.add(_target(node))
         unknown -= {node.id for node in ast.walk(cell) if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Load)}
     return unknown
 
 
-def _meant(name: str, names: Collection[str]) -> str | None:
-    """A parameter from which it differs by one slip of the finger, or two if they are long, after the first letter."""
-    for each in sorted(each for each in names if each[0].lower() == name[0].lower()):
+def _resembles(name: str, names: Collection[str]) -> bool:
+    """Whether it differs from one by a slip of the finger, or by two if they are long, after the first letter."""
+    for each in (each for each in names if each[0].lower() == name[0].lower()):
         shared = sum(block.size for block in SequenceMatcher(None, name, each).get_matching_blocks())
         if shared > 1 and max(len(name), len(each)) - shared <= 1 + (shared > 7):
-            return each
-    return None
+            return True
+    return False
+
+
+def is_constant(node: ast.stmt) -> bool:
+    """Whether it reads as `name = 8 / 255`, `name = [2, math.inf]` or `name = Path("data")` do."""
+    if not isinstance(node, ast.Assign | ast.AnnAssign) or node.value is None:
+        return False
+    parts = list(ast.walk(node.value))
+    attributes = {ast.unparse(each) for each in parts if isinstance(each, ast.Attribute)}
+    used = {each.id for each in parts if isinstance(each, ast.Name)}
+    return used <= {"math", "float", "Path"} and attributes <= {"math.inf", "math.pi", "math.e"}
 
 
 def _target(node: ast.stmt) -> str:
-    """The name that this statement assigns to, or "" if it is of another kind."""
-    target = node.targets[0] if isinstance(node, ast.Assign) else isinstance(node, ast.AnnAssign) and node.target
-    return target.id if isinstance(target, ast.Name) else ""
-
-
-def _is_constant(node: Any) -> bool:
-    """Whether it reads as `name = 8 / 255` or `name = [2, math.inf]` do."""
-    used = {each.id for each in ast.walk(node.value or node) if isinstance(each, ast.Name)} if _target(node) else {""}
-    return used <= {"math", "float"}
+    """The one name that this statement assigns to, or "" if it is of another kind."""
+    targets = node.targets if isinstance(node, ast.Assign) else [node.target] if isinstance(node, ast.AnnAssign) else []
+    return targets[0].id if len(targets) == 1 and isinstance(targets[0], ast.Name) else ""
 
 
 def _assigned(cell: ast.Module) -> set[str]:
     return set(map(_target, cell.body)) - {""}
-
-
-def _annotated(cell: ast.Module) -> set[str]:
-    return {_target(node) for node in cell.body if isinstance(node, ast.AnnAssign)} - {""}

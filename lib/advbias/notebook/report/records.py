@@ -7,7 +7,7 @@ from pathlib import Path
 from advbias.notebook.files import read_versioned, write_json
 
 FORMAT = 1
-SETTINGS_LOG = "ADVBIAS_SETTINGS_LOG"  # Names a file, in which `advbias run` learns the settings that it ran.
+STAGE = "ADVBIAS_STAGE"  # Names a folder inside `out`, where a run's results wait until it has finished.
 INDEX_COLUMNS = ["artifact", "paper", "item", "notebook", "data"]
 CLAIM_COLUMNS = ["paper", "item", "claim", "verdict", "evidence", "notebook"]
 
@@ -19,16 +19,25 @@ class Record:
     artifacts: list[dict[str, str]] = field(default_factory=list)
     claims: list[dict[str, str]] = field(default_factory=list)
 
+    @property
+    def name(self) -> str:
+        return "-".join(filter(None, (self.notebook, self.setting)))
+
     def path(self, out: Path) -> Path:
-        return out / "records" / f"{'-'.join(filter(None, (self.notebook, self.setting)))}.json"
+        return out / "records" / f"{self.name}.json"
+
+    def grids(self, out: Path) -> Path:
+        """The folder of its grids' tables."""
+        return out / "grids" / self.name
 
     def write(self, out: Path) -> None:
         write_json(self.path(out), {"format": FORMAT, **asdict(self)})
 
-    def announce(self) -> None:
-        if log := os.environ.get(SETTINGS_LOG):
-            with Path(log).open("a", encoding="utf-8") as file:
-                print(self.setting, file=file)
+
+def staged(out: Path) -> Path:
+    """Where to write what is meant for `out`."""
+    stage = os.environ.get(STAGE)
+    return Path(stage) if stage and Path(stage).parent.resolve() == out.resolve() else out
 
 
 def read_record(path: Path) -> Record:

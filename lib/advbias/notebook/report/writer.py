@@ -13,14 +13,17 @@ import pandas as pd
 from matplotlib.figure import Figure
 from pylatexenc.latexencode import unicode_to_latex
 
+from advbias.notebook.edits import EDITED, unedited
 from advbias.notebook.files import atomic
+from advbias.notebook.parameters import latest_check
 from advbias.notebook.report import claims, rules
 from advbias.notebook.report.claims import Paper
 from advbias.notebook.report.inequality import Inequality
 from advbias.notebook.report.palette import with_palette
-from advbias.notebook.report.records import Record
+from advbias.notebook.report.records import Record, staged
 from advbias.notebook.report.showing import laid_out, show_with_caption, use_style
-from advbias.notebook.watching import Watcher, watcher
+from advbias.notebook.types import output_folder
+from advbias.notebook.watching import history
 from advbias.notebook.work.cases import Stored
 
 Items = str | Sequence[str]  # An artifact that shows several items is listed once for each.
@@ -35,21 +38,30 @@ class Report:
     `paper` says whose the claims and figures are: "li", "loo", or "" for our own. A call's `paper` overrides it, so
     a notebook with hypotheses of its own leaves it empty, and names a paper at each claim that the paper makes.
 
+    One of the project's notebooks speaks for a paper only while it is `unedited`. Else all that it records is our own,
+    has no item of a paper, and says why.
+
     Made again in a running kernel, it keeps its rows, unless a parameter has changed or the notebook was run again
     from its first cell.
     """
 
     def __init__(self, notebook: str, out: Path, *, paper: Paper = "", setting: str = "") -> None:
         use_style()
-        self._out, self._paper = out, paper
-        self._watcher, self._record = watcher() or Watcher(()), Record(notebook, setting)
-        self._resume().write(out)
-        self._record.announce()
+        self._out, self._paper = staged(output_folder(out)), paper
+        self._checked, self._record = latest_check(), Record(notebook, setting)
+        self._run = sum("from __future__ import" in source for source in history())  # The first cell begins a run.
+        self._resume().write(self._out)
+
+    @property
+    def unedited(self) -> bool:
+        """False once one of the project's notebooks has run a cell that the project's copy lacks."""
+        return unedited(self._record.notebook)
 
     def figure(
         self, fig: Figure, name: str, numbers: pd.DataFrame, *, data: str, item: Items = "", paper: Paper | None = None
     ) -> None:
         """Show the figure with `data` as its caption, and save it as PNG and PDF, with the plotted numbers as CSV."""
+        data = self._captioned(data)
         png, pdf, csv = (self._path("figures", name, suffix) for suffix in ("png", "pdf", "csv"))
         with laid_out(fig) as box:
             with atomic(png) as scratch:
@@ -64,6 +76,7 @@ class Report:
 
     def table(self, table: pd.DataFrame, name: str, *, data: str, item: Items = "") -> pd.DataFrame:
         """Save the table as CSV and LaTeX, and return it for the notebook to show. Only a named index is saved."""
+        data = self._captioned(data)
         csv, tex = (self._path("tables", name, suffix) for suffix in ("csv", "tex"))
         with atomic(csv) as scratch:
             _without_formulas(_flat(table)).to_csv(scratch, index=False)
@@ -142,19 +155,21 @@ class Report:
     sanity_check = staticmethod(rules.sanity_check)
 
     def _owner(self, paper: Paper | None) -> Paper:
-        return self._paper if paper is None else paper
+        return "" if not self.unedited else self._paper if paper is None else paper
+
+    def _captioned(self, data: str) -> str:
+        return data if self.unedited or EDITED in data else f"{EDITED} {data}".strip()
 
     def _resume(self) -> Record:
         """This run's record for the present parameters. Rows from other values would pass for theirs."""
-        path, live = self._record.path(self._out), self._watcher
-        values, record = live.records.get(path, (None, None))
-        self._record = record if values == live.values else Record(self._record.notebook, self._record.setting)
-        self._values = live.values
-        live.records[path] = live.values, self._record
+        key, self._values = (self._record.path(self._out), self._run), self._checked.present()
+        values, record = self._checked.records.get(key, (None, None))
+        self._record = record if values == self._values else Record(self._record.notebook, self._record.setting)
+        self._checked.records[key] = self._values, self._record
         return self._record
 
     def _refresh(self) -> None:
-        if self._values != self._watcher.values and self._record.claims != self._resume().claims:
+        if self._values != self._checked.present() and self._record.claims != self._resume().claims:
             print("The parameters have changed, so the earlier verdicts are withdrawn. Run all cells.", file=sys.stderr)
 
     def _path(self, folder: str, name: str, suffix: str) -> Path:
@@ -163,7 +178,7 @@ class Report:
     def _list(self, paths: list[Path], paper: Paper | None, item: Items, data: str) -> None:
         self._refresh()
         names = [path.relative_to(self._out).as_posix() for path in paths]
-        items = [item] if isinstance(item, str) else item or [""]
+        items = [""] if not item or not self.unedited else [item] if isinstance(item, str) else item
         about = {"paper": self._owner(paper), "data": data}
         kept = [row for row in self._record.artifacts if row["artifact"] not in names]
         self._record.artifacts = kept + [{"artifact": name, "item": each, **about} for name in names for each in items]
@@ -172,13 +187,14 @@ class Report:
     def _withdraw(self, item: str, claim: str) -> None:
         """A cell that is run again and then fails must not leave its earlier verdict standing."""
         self._refresh()
-        self._record.claims = [old for old in self._record.claims if (old["item"], old["claim"]) != (item, claim)]
+        same = {(item, claim), (item if self.unedited else "", claim)}
+        self._record.claims = [old for old in self._record.claims if (old["item"], old["claim"]) not in same]
         self._record.write(self._out)
 
     def _conclude(
         self, item: str, claim: str, verdict: str, evidence: list[str], data: str = "", paper: Paper | None = None
     ) -> None:
-        paper = self._owner(paper)
+        paper, item, data = self._owner(paper), item if self.unedited else "", self._captioned(data)
         row = {"paper": paper, "item": item, "claim": claim, "verdict": verdict, "evidence": "; ".join(evidence)}
         if data:
             row |= {"evidence": f"{row['evidence']} {data}", "data": data}
@@ -186,7 +202,7 @@ class Report:
                 print(textwrap.fill(data, 110), end="\n\n")
         self._record.claims.append(row)
         self._record.write(self._out)
-        print(f"{item}: {verdict}.", claim, *(f"  {line}" for line in evidence), sep="\n")
+        print(f"{item or 'Our own'}: {verdict}.", claim, *(f"  {line}" for line in evidence), sep="\n")
 
 
 def _flat(table: pd.DataFrame) -> pd.DataFrame:

@@ -60,9 +60,9 @@ def versions() -> dict[str, str]:
     return {"python": platform.python_version(), **{name: metadata.version(name) for name in _PACKAGES}}
 
 
-def commit(folder: Path) -> str | None:
-    """The commit of the checkout that tracks `folder`, marked if anything but its outputs has changed since."""
-    if not git(folder, "ls-files"):
+def commit(path: Path) -> str | None:
+    """The commit of the checkout that tracks this file, marked if anything but its outputs has changed since."""
+    if not git(folder := path.parent, "ls-files", "--", path.name):
         return None
     changes = git(folder, "status", "--porcelain", "--untracked-files=no", "--", ":/", ":/!outputs")
     return git(folder, "rev-parse", "HEAD") + ("-modified" if changes else "")

@@ -7,7 +7,6 @@ import numpy as np
 import pytest
 
 from advbias.notebook.work import machine
-from advbias.papers.loo import kernels
 
 
 def test_hardware_and_versions_describe_this_machine():
@@ -25,17 +24,10 @@ def test_a_process_held_to_fewer_cores_keeps_its_cases_apart(monkeypatch):
 
 
 @pytest.mark.parametrize(("stats", "expected"), [(None, 2), ({"bytes_limit": 60e9}, 30), ({"bytes_limit": 3e9}, 1.5)])
-def test_a_kernels_budget_follows_the_device_and_its_key_does_not(tiny, shared, monkeypatch, stats, expected):
-    def stop(*_, memory_gb, **__):
-        raise InterruptedError(memory_gb)
-
-    task = tiny.kernel(tiny.parent("benign", 0, 0))
-    before, device = task.spec(), SimpleNamespace(memory_stats=lambda: stats)
+def test_a_kernels_budget_follows_the_device(monkeypatch, stats, expected):
+    device = SimpleNamespace(memory_stats=lambda: stats)
     monkeypatch.setattr(machine, "jax", SimpleNamespace(local_devices=lambda: [device]))
-    monkeypatch.setattr(kernels, "empirical_ntk", stop)
-    with pytest.raises(InterruptedError) as stopped:
-        task.compute(shared)
-    assert stopped.value.args == (expected,) and task.spec() == before
+    assert machine.kernel_memory_gb(2) == expected
 
 
 @pytest.mark.skipif(not shutil.which("git"), reason="needs git")
@@ -49,10 +41,10 @@ def test_the_commit_is_marked_when_sources_change_but_not_when_outputs_do(tmp_pa
         path.parent.mkdir()
         path.touch()
     git("init", "-q")
-    assert machine.commit(tmp_path / "notebooks") is None
+    assert machine.commit(files[0]) is None
     git("add", ".")
     git("commit", "-qm", "Start", "--no-gpg-sign")
     files[1].write_text("changed")
-    assert machine.commit(tmp_path / "notebooks") == git("rev-parse", "HEAD")
+    assert machine.commit(files[0]) == git("rev-parse", "HEAD")
     files[2].write_text("changed")
-    assert machine.commit(tmp_path / "notebooks") == git("rev-parse", "HEAD") + "-modified"
+    assert machine.commit(files[0]) == git("rev-parse", "HEAD") + "-modified"

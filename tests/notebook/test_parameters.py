@@ -1,7 +1,9 @@
 import math
+from pathlib import Path
 
 import jax
 import pytest
+from papermill.translators import PythonTranslator
 
 from advbias.notebook.parameters import Parameter, ParameterError, check_parameters, convert, declared
 
@@ -46,7 +48,7 @@ def test_a_value_becomes_its_type_and_then_stays(annotation, given, expected):
         ("bool", ["maybe", ""]),
         ("Several[Seed]", ["", [], "1,1", "1,x", "1 2", [[1]], {"a": 1}]),
         ("Dataset", ["svhn"]),
-        ("Folder", ["", None, __file__, f"{__file__}/inside"]),
+        ("Folder", ["", None, __file__, f"{__file__}/inside", "outputs/published/mine"]),
         ("ExistingFolder | None", ["", "no/such/folder"]),
         ("Postive", [1]),
     ],
@@ -85,9 +87,19 @@ def test_a_parameters_cell_gives_types_defaults_and_help():
     }
 
 
+def test_a_default_may_be_a_constant_expression_and_papermill_still_sees_it():
+    cell = 'eps: Radius = 8 / 255\nqs: Several[Exponent] = [2, math.inf]\nout: Folder = Path("a/b")  # where'
+    assert [each.default for each in declared(cell).values()] == [8 / 255, [2, math.inf], Path("a/b")]
+    assert [each.name for each in PythonTranslator.inspect({"source": cell})] == ["eps", "qs", "out"]
+
+
 @pytest.mark.parametrize(
-    "line", ["c: float = 0.5  # c = radius", "step: float = eps / 4", "eps: float = 8 / 255", "c = 1", "c: float"]
+    "line",
+    [
+        *("c: float = 0.5  # c = radius", "step: float = eps / 4", "c: float = 1 / 0", "c = 1", "c: float"),
+        *("out: Folder = Path.cwd()", 'c: str = Path("a").read_text()'),
+    ],
 )
-def test_a_parameters_cell_holds_plain_literals_only(line):
-    with pytest.raises(ParameterError, match="name: Type = literal"):
+def test_a_parameters_cell_holds_constants_only(line):
+    with pytest.raises(ParameterError, match="name: Type = constant"):
         declared(line)

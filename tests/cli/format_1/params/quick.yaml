@@ -1,0 +1,2 @@
+# The notebooks' own defaults: no download, and minutes on two cores.
+all:
