@@ -138,7 +138,7 @@ def draw_line(ax, kind, title):
     ax.legend(loc="upper left", bbox_to_anchor=(0, -0.14), ncols=2, borderaxespad=0, columnspacing=1)
 
 
-# %% tags=["nbval-ignore-output"]
+# %%
 fig, (left, right) = plt.subplots(1, 2, figsize=(9, 4.2))
 draw_line(left, "benign", "Gradient descent")
 draw_line(right, "adversarial", "Adversarial training")
@@ -214,7 +214,7 @@ for kind, layers in trained.items():
 # class $k$. Both sums are the network's linear response to one step in its weights, which `centered` computes.
 
 
-# %% tags=["nbval-ignore-output"]
+# %%
 @jax.jit
 def likeness_gradient(w, x, k):
     share = (digits.y_train == k) / (digits.y_train == k).sum() - 1 / len(digits.y_train)
@@ -223,13 +223,13 @@ def likeness_gradient(w, x, k):
     return jax.grad(lambda x: advbias.centered(mlp, w)(moved, x[None])[0, k])(x)
 
 
-# %% tags=["nbval-ignore-output"]
+# %%
 examples = digits.x_test[np.unique(digits.y_test, return_index=True)[1]]  # The first digit of each class.
 weights = {"at the start": start, **trained}
 maps = {name: [likeness_gradient(w, x, k)[..., 0] for k, x in enumerate(examples)] for name, w in weights.items()}
 strips = {name: np.hstack([each / np.abs(each).max() for each in row]) for name, row in maps.items()}
 
-# %% tags=["nbval-ignore-output"]
+# %%
 fig, axes = plt.subplots(4, 1, figsize=(10, 4.3))
 axes[0].imshow(np.hstack(examples[..., 0]), cmap="gray_r")
 for ax, strip in zip(axes[1:], strips.values(), strict=True):
@@ -279,7 +279,6 @@ report.figure(fig, "start_kernel", numbers.astype(float).round(2).reset_index(),
 # | [25](25_pretrained_audit.ipynb) | Is a wide, pretrained kernel really robust? |
 # | [26](26_masking_and_width.ipynb) | Does gradient masking fade with width? |
 # | [27](27_longer_and_wider.ipynb) | Does longer training, or a wider network, make a centered child robust? |
-# | [30](30_benchmarks.ipynb) | How fast are the tools, beside their peers? |
 #
 # Each notebook checks what it says. A theorem is tested as an inequality with its constants, and a measured finding is
 # judged by a rule that stands above the run. `advbias run` collects all verdicts in `claims.csv`.

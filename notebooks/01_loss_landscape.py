@@ -32,14 +32,26 @@ from __future__ import annotations
 
 import math
 
+import cvxpy as cp
 import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
-from scipy.optimize import minimize_scalar
+from numpy.linalg import norm
 from scipy.spatial import ConvexHull
 
 import advbias
-from advbias.notebook import Count, Exponent, Folder, NonNegative, Report, Seed, Several, check_parameters, draw
+from advbias.notebook import (
+    Count,
+    Exponent,
+    Folder,
+    Inequality,
+    NonNegative,
+    Report,
+    Seed,
+    Several,
+    check_parameters,
+    draw,
+)
 from advbias.papers import li
 
 # %% tags=["parameters"]
@@ -77,7 +89,6 @@ X, y = li.four_points()
 
 # %%
 Z, name = li.points.signed(X, y), li.points.describe(X, y)
-Z
 
 # %% [markdown]
 # The clean loss $L$ is the mean exponential loss. The adversarial loss $A$, the paper's problem (4), first lets an
@@ -95,14 +106,7 @@ Z
 #
 # is the gradient of $\|\theta\|_p$. For $q = 2$ the move is straight against $\theta$. For $q = \infty$ every
 # coordinate moves by $c$, and for $q = 1$ the whole budget goes to the coordinate with the largest weight.
-
-# %%
-weights = np.array([3.0, 4.0])
-for each, dual in ((1, math.inf), (2, 2), (math.inf, 1)):
-    s = np.sign(weights) * (abs(weights) / np.linalg.norm(weights, dual)) ** (dual - 1)
-    print(f"q = {each:<3}  θ = (3, 4)  s(θ) = {s}")
-
-# %% [markdown]
+#
 # The best move does not depend on the sample, so it comes out of the sum as one factor. This is the paper's (14):
 #
 # $$A(\theta) = L(\theta)\, e^{c\|\theta\|_p}.$$
@@ -110,29 +114,16 @@ for each, dual in ((1, math.inf), (2, 2), (math.inf, 1)):
 # So $\log A$ is a log-sum-exp plus a norm, and is convex. The paper's algorithm, GDAT, attacks each sample and then
 # takes a gradient step on the attacked data, which is gradient descent on $A$. `li.Problem(Z, c, q)` evaluates the
 # closed form. We compare it with an adversary who knows no algebra, and tries 361 points around each ball. For this the
-# points are scaled into the unit ball, as the paper's theorems assume.
-
-
-# %%
-def searched_loss(Z, theta, c, q):
-    """A(θ), with each inner maximum found by search."""
-    moved = Z[:, None, :] + c * draw.sphere(q)
-    return np.exp(-moved @ theta).max(axis=1).mean()
-
+# points are scaled into the unit ball, as the paper's theorems assume. The search can never beat the formula. Nor can
+# it fall far short, as some point that it tries is nearer to the best one than $c$ times one degree.
 
 # %%
-scaled, trial = li.points.into_unit_ball(Z), np.array([0.3, 0.4])
-searched = np.array([searched_loss(scaled, trial, 0.5, each) for each in qs])
-exact = np.exp([li.Problem(scaled, 0.5, each).log_adv_loss(trial) for each in qs])
-pd.DataFrame({"q": qs, "search": searched, "closed form": exact}).round(4)
-
-# %% [markdown]
-# The search can never beat the formula. Nor can it fall far short: some point that it tries is within half a degree of
-# the best one, and so nearer to it than $c$ times one degree.
-
-# %%
-resolution = 0.5 * math.radians(1) * np.linalg.norm(trial)
-assert (searched <= exact + 1e-12).all() and (searched >= exact * math.exp(-resolution)).all()
+scaled, trial, radius = li.points.into_unit_ball(Z), np.array([0.3, 0.4]), 0.5
+for each in qs:
+    searched = np.exp(-(scaled[:, None] + radius * draw.sphere(each)) @ trial).max(axis=1).mean()
+    exact = np.exp(li.Problem(scaled, radius, each).log_adv_loss(trial))
+    assert exact * math.exp(-radius * math.radians(1) * norm(trial)) <= searched <= exact + 1e-12
+    print(f"q = {each:<3g}  search {searched:.4f}  closed form {exact:.4f}")
 
 # %% [markdown]
 # ## The margin (Definition 3.1)
@@ -148,28 +139,33 @@ assert (searched <= exact + 1e-12).all() and (searched >= exact * math.exp(-reso
 #
 # `advbias.max_margin` finds the margin by solving a **cone program**. That is a convex problem in a standard form: a
 # linear objective, under constraints such as "this norm is at most that number". A solver finds its global optimum to
-# many digits, with no step size to tune, so its answer owes nothing to gradient descent.
-
-# %%
-pd.DataFrame({"q": qs, "margin": [advbias.max_margin(X, y, each).margin for each in qs]}).round(4)
-
-# %% [markdown]
-# The paper's four $z_i$ lie on one horizontal line, on both sides of the vertical axis, so every norm gives the
-# margin 1. To see the norms disagree we need other data, and a second view of the margin helps.
+# many digits, with no step size to tune, so its answer owes nothing to gradient descent. We write our own in CVXPY.
 #
-# The least of the $z_i\cdot\theta$ is also the least over all their weighted means. So the margin is the value of a
-# game. One player picks $\theta$ with $\|\theta\|_p \le 1$ to raise $\theta \cdot \sum_i a_i z_i$, and the other then
-# picks the weights $a$ to lower it. The **minimax theorem** says that it does not matter who goes first, if both pick
-# from closed, bounded, convex sets and the score is linear in each one's choice. So let the weights go first. By
-# Hölder's inequality the best reply $\theta$ scores the $q$-norm of their mean, and
+#
+# The margin has a second view. The least of the $z_i\cdot\theta$ is also the least over all their weighted means, so
+# the margin is the value of a game. One player picks $\theta$ with $\|\theta\|_p \le 1$ to raise
+# $\theta \cdot \sum_i a_i z_i$, and the other then picks the weights $a$ to lower it. The **minimax theorem** says that
+# it does not matter who goes first, if both pick from closed, bounded, convex sets and the score is linear in each
+# one's choice. So let the weights go first. The best reply $\theta$ scores the $q$-norm of their mean, and
 #
 # $$\gamma_q = \min \Big\{ \big\|\textstyle\sum_i a_i z_i\big\|_q : a_i \ge 0,\ \sum_i a_i = 1 \Big\}.$$
 #
 # The margin is the $\ell_q$ distance from the origin to the convex hull of the signed samples.
 
+
+# %%
+def nearest_hull_point(Z, q):
+    a = cp.Variable(len(Z), nonneg=True)
+    li.solve(cp.Problem(cp.Minimize(li.cone_norm(a @ Z, q)), [cp.sum(a) == 1]))
+    return a.value @ Z
+
+
+# %% [markdown]
+# The paper's four points have the margin 1 in every norm. On these five, the norms disagree.
+
 # %%
 cloud = np.array([[1, 0.5], [2.1, -0.2], [1.9, 1.3], [0.85, 1.7], [1.6, 0.7]])
-views = [(each, li.Problem(cloud, 0, each).widest, li.landscape.nearest_hull_point(cloud, each)) for each in qs]
+views = [(each, li.Problem(cloud, 0, each).widest, nearest_hull_point(cloud, each)) for each in qs]
 
 
 # %%
@@ -185,7 +181,7 @@ def draw_views(ax, q, best, nearest):
     ax.label_outer()
 
 
-# %% tags=["nbval-ignore-output"]
+# %%
 fig, axes = plt.subplots(1, len(qs), figsize=(min(2.7 * len(qs), 11), 2.9), squeeze=False, sharey=True)
 for ax, view in zip(axes[0], views, strict=True):
     draw_views(ax, *view)
@@ -202,13 +198,18 @@ report.figure(fig, "li_definition_3_1", numbers, data="Five fixed signed samples
 # cone programs of the two views agree, they certify the margin. We check this, and all that follows, on the scaled
 # points and on random sets.
 
+
 # %%
+def definition_3_1(Z, q, p, gamma, u):
+    yield Inequality.equal("‖u_q‖_p and 1", norm(u, p), 1)
+    yield Inequality.equal("γ_q and min z·u_q", gamma, (Z @ u).min())
+    yield Inequality.equal("γ_q and the l_q distance to the hull", gamma, norm(nearest_hull_point(Z, q), q), li.SOLVER)
+
+
 cases = [li.Problem(S, 0, each) for S in [scaled, *li.points.random_separable_sets(sets, seed)] for each in qs]
-report.theorem(
-    "Definition 3.1",
-    "u_q attains the margin γ_q, which is the l_q distance from the origin to the hull of the signed samples.",
-    [check for case in cases for check in li.landscape.margin_duality(case.Z, case.q, case.widest)],
-)
+claim = "u_q attains the margin γ_q, which is the l_q distance from the origin to the hull of the signed samples."
+checks = [check for s in cases for check in definition_3_1(s.Z, s.q, s.p, s.gamma, s.widest.direction)]
+report.theorem("Definition 3.1", claim, checks)
 
 # %% [markdown]
 # ## Valley or bowl (Proposition 3.1)
@@ -224,31 +225,36 @@ report.theorem(
 # $$A(\theta + u_q) \le e^{c - \gamma_q} A(\theta), \qquad A(\theta) \ge \tfrac1n\, e^{(c - \gamma_q)\|\theta\|_p}.$$
 #
 # If $c > \gamma_q$ the floor rises in every direction, so there is a minimiser. (The printed proof has the $1/n$
-# inside the exponential, another typo.)
+# inside the exponential, another typo.) A cone program finds it.
 #
 # One more radius matters. At the origin $\log L$ has gradient $-\bar z$, where $\bar z$ is the mean of the $z_i$, and
 # the penalty has slope $c$. So $\theta = 0$ is a minimiser exactly when $c \ge \|\bar z\|_q$: against so strong an
-# adversary it is best to predict nothing. We call this the *collapse radius*, and draw the loss at four radii.
+# adversary it is best to predict nothing. We call this the *collapse radius*.
+
 
 # %%
+def minimiser(problem):
+    assert problem.c > problem.gamma, "A may have no minimiser unless c is above the margin"
+    theta = cp.Variable(problem.d)
+    li.solve(cp.Problem(cp.Minimize(cp.log_sum_exp(-problem.Z @ theta) + problem.c * li.cone_norm(theta, problem.p))))
+    return theta.value
+
+
+def collapse_radius(Z, q):
+    return norm(Z.mean(axis=0), q)
+
+
 clean = li.Problem(Z, 0, q)
-gamma, collapse = clean.gamma, li.landscape.collapse_radius(Z, q)
-radii = [c_fraction * gamma, gamma, (gamma + collapse) / 2, 1.25 * collapse]
+gamma, collapse = clean.gamma, collapse_radius(Z, q)
 print(f"margin {gamma:.4f}, collapse radius {collapse:.4f}")
 
 # %% [markdown]
-# At each radius we run GDAT, with a step that suits the size of the points. Above the margin a cone program finds the
-# minimiser too.
+# We run GDAT at four radii, and draw the loss on a square that holds the minimisers and the start of the valley.
 
 # %%
-eta = 0.25 / (Z**2).sum(axis=1).max()
+radii, eta = [c_fraction * gamma, gamma, (gamma + collapse) / 2, 1.25 * collapse], 0.25 / (Z**2).sum(axis=1).max()
 runs = [advbias.gdat(X, y, c=c, q=q, step_size=eta, steps=20_000) for c in radii]
-stars = {c: li.landscape.minimiser(clean.with_radius(c)) for c in radii if c > gamma * (1 + 1e-6)}
-
-# %% [markdown]
-# The pictures show a square that holds the origin, the minimisers, and the start of the valley along $u_q$.
-
-# %%
+stars = {c: minimiser(clean.with_radius(c)) for c in radii if c > gamma * (1 + 1e-6)}
 sights = np.array([[0, 0], 4 * clean.widest.direction / gamma, *stars.values()])
 centre, reach = (sights.min(axis=0) + sights.max(axis=0)) / 2, 0.75 * np.ptp(sights, axis=0).max()
 ticks = np.linspace(centre - reach, centre + reach, 53).T
@@ -263,7 +269,6 @@ def regime(c):
     return "at the margin" if math.isclose(c, gamma, rel_tol=1e-6) else "below the margin"
 
 
-# %%
 def draw_surface(ax, c, surface, run):
     levels = np.r_[-2, -1.5, -1, -0.5, -0.3, -0.2, -0.1, 0, 0.1, 0.2, 0.3, 0.5, 1, 1.5, 2]
     colours = plt.get_cmap("Blues_r")(np.linspace(0.1, 1, len(levels) + 1))
@@ -276,7 +281,7 @@ def draw_surface(ax, c, surface, run):
     return ax.contourf(*ticks, surface, levels, colors=colours, extend="both", zorder=-1)
 
 
-# %% tags=["nbval-ignore-output"]
+# %%
 fig, axes = plt.subplots(1, 4, figsize=(11, 2.9), sharey=True)
 filled = [draw_surface(*panel) for panel in zip(axes, radii, surfaces, runs, strict=True)]
 fig.colorbar(filled[0], ax=axes, label="log A", shrink=0.9)
@@ -309,7 +314,7 @@ def ray(share):
 
 rays = pd.concat(ray(share) for share in (0.8, 1, 1.2))
 
-# %% tags=["nbval-ignore-output"]
+# %%
 fig, axes = plt.subplots(1, 3, figsize=(9.5, 2.8), sharey=True)
 for ax, (share, along) in zip(axes, rays.groupby("c_fraction"), strict=True):
     ax.plot(along.r, along.log_adv_loss, color=RED, label="log A")
@@ -334,32 +339,22 @@ report.figure(fig, "li_proposition_3_1_bounds", rays, data=data, item="Propositi
 # the bound is met. Below 0.25 a result that is wrong by a factor of four would pass, so such a check is shown but does
 # not count towards a verdict.
 
-# %%
-rng, lengths = np.random.default_rng(seed), np.geomspace(0.01, 100, 200)[:, None]
-probes = {side: {case: lengths * rng.normal(size=(200, case.d)) for case in cases} for side in ("below", "above")}
 
 # %%
+def endless_descent(problem, gamma, theta):
+    fall = problem.log_adv_loss(theta) - problem.log_adv_loss(theta + problem.widest.direction)
+    return Inequality("γ_q - c ≤ log A(θ) - log A(θ + u_q)", gamma - problem.c, fall)
+
+
+rng, lengths = np.random.default_rng(seed), np.geomspace(0.01, 100, 200)[:, None]
+probes = {side: {case: lengths * rng.normal(size=(200, case.d)) for case in cases} for side in ("below", "above")}
 below = {case: case.with_radius(c_fraction * case.gamma) for case in cases if c_fraction < 1}
-report.theorem(
-    "Proposition 3.1",
-    "For c < γ_q, a step along u_q divides A by at least exp(γ_q - c), so A has infimum 0 and no minimiser.",
-    [li.landscape.endless_descent(problem, probes["below"][case], case.widest) for case, problem in below.items()],
-)
+claim = "For c < γ_q, a step along u_q divides A by at least exp(γ_q - c), so A has infimum 0 and no minimiser."
+report.theorem("Proposition 3.1", claim, [endless_descent(below[s], s.gamma, probes["below"][s]) for s in below])
 
 # %% [markdown]
 # ### Above the margin
 #
-# We put $c$ halfway between the margin and the collapse radius, so that $\hat\theta \ne 0$, and find $\hat\theta$ by a
-# cone program. A case is left out if the two radii are one, or nearly so. They are one for the paper's points at
-# $q = \infty$.
-
-# %%
-halfway = {case: (case.gamma + li.landscape.collapse_radius(case.Z, case.q)) / 2 for case in cases}
-above = {case: case.with_radius(c) for case, c in halfway.items() if c > 1.001 * case.gamma}
-solved = [(problem, li.landscape.minimiser(problem)) for problem in above.values()]
-print(f"{len(above)} of the {len(cases)} cases have room between the margin and the collapse radius.")
-
-# %% [markdown]
 # To be sure of $\hat\theta$ we solve the **dual problem** too: a maximisation, each of whose values is a floor under
 # $\log A$. A $\theta$ whose loss meets such a floor must be a minimiser.
 #
@@ -378,13 +373,31 @@ print(f"{len(above)} of the {len(cases)} cases have room between the margin and 
 # This formula holds the whole story. Below the margin no weights qualify, and the value is $-\infty$. From the
 # collapse radius on, equal weights qualify, and the value is $\log A(0) = 0$.
 
+
 # %%
-report.theorem(
-    "Proposition 3.1",
-    "For c > γ_q, A ≥ exp((c - γ_q)‖θ‖_p)/n, and A has a finite minimiser.",
-    [li.landscape.loss_floor(problem, probes["above"][case]) for case, problem in above.items()]
-    + [li.landscape.attains_minimum(problem, theta) for problem, theta in solved],
-)
+def attains_minimum(problem, theta):
+    a = cp.Variable(problem.n)
+    within_reach = li.cone_norm(a @ problem.Z, problem.q) <= problem.c
+    li.solve(dual := cp.Problem(cp.Maximize(cp.sum(cp.entr(a))), [cp.sum(a) == 1, within_reach]))
+    least = dual.solution.opt_val - math.log(problem.n)
+    return Inequality.equal("log A and its dual bound", problem.log_adv_loss(theta), least, li.SOLVER)
+
+
+def loss_floor(problem, theta):
+    floor = (problem.c - problem.gamma) * norm(theta, problem.p, axis=1) - math.log(problem.n)
+    return Inequality("(c - γ_q)‖θ‖_p - log n ≤ log A", floor, problem.log_adv_loss(theta), li.SOLVER)
+
+
+# %% [markdown]
+# We put $c$ halfway between the margin and the collapse radius, so that $\hat\theta \ne 0$. A case is left out if the
+# two are one, or nearly so, as for the paper's points at $q = \infty$.
+
+# %%
+halfway = {case: (case.gamma + collapse_radius(case.Z, case.q)) / 2 for case in cases}
+above = {case: case.with_radius(c) for case, c in halfway.items() if c > 1.001 * case.gamma}
+solved = [(problem, minimiser(problem)) for problem in above.values()]
+checks = [loss_floor(above[s], probes["above"][s]) for s in above] + [attains_minimum(*each) for each in solved]
+report.theorem("Proposition 3.1", "For c > γ_q, A ≥ exp((c - γ_q)‖θ‖_p)/n, and A has a finite minimiser.", checks)
 
 # %% [markdown]
 # ### The equivalent penalty
@@ -396,38 +409,41 @@ report.theorem(
 # \nabla L(\hat\theta) + \lambda s = 0.$$
 #
 # They agree for $\lambda = c\,L(\hat\theta)$. The paper's proof takes $c\,A(\hat\theta)$, which keeps the exponential
-# factor on one side only. One dimension is enough to tell them apart. For $z = \{1, 3\}$ and $c = 1.5$ we have
+# factor on one side only. To test a weight we compare values of $R$, which may have several minimisers.
+
+
+# %%
+def regularised_minimiser(problem, lam):
+    theta = cp.Variable(problem.d)
+    # R/λ, as λ is tiny near the margin and the solver's tolerances are absolute.
+    loss = cp.sum(cp.exp(-problem.Z @ theta - math.log(problem.n * lam)))
+    li.solve(cp.Problem(cp.Minimize(loss + li.cone_norm(theta, problem.p))))
+    return theta.value
+
+
+def solves_regularised(problem, theta, lam):
+    both = np.stack([theta, regularised_minimiser(problem, lam)])
+    R, least = np.exp(problem.log_clean_loss(both)) + lam * norm(both, problem.p, axis=1)
+    return Inequality("R(θ)/min R and 1", R / least, 1.0, li.SOLVER)
+
+
+# %% [markdown]
+# One dimension tells the two weights apart. For $z = \{1, 3\}$ and $c = 1.5$ we have
 # $A = (e^{\theta/2} + e^{-3\theta/2})/2$ for $\theta \ge 0$, so $\hat\theta = \frac12 \log 3$.
 
 # %%
-line, half_log_3 = li.Problem(np.array([[1.0], [3.0]]), 1.5), math.log(3) / 2
-bottom = np.array([half_log_3])
-correct, printed = line.c * np.exp([line.log_clean_loss(bottom), line.log_adv_loss(bottom)])
-print(f"the minimiser of A is {half_log_3:.3f}")
-for formula, weight in (("c·L", correct), ("c·A", printed)):
-    print(f"λ = {formula} = {weight:.3f} gives {li.landscape.regularised_minimiser(line.Z, weight, 2)[0]:.3f}")
+line, bottom = li.Problem(np.array([[1.0], [3.0]]), 1.5), np.array([math.log(3) / 2])
+printed = line.c * np.exp(line.log_adv_loss(bottom))
+claim = "The proof's weight: the minimiser of A minimises R = L + λ‖θ‖_p for λ = c·A at that minimiser."
+report.counter_example("Proposition 3.1", claim, [solves_regularised(line, bottom, printed)], of="proof")
 
 # %% [markdown]
-# The proposition says only that some $\lambda$ exists, and that is true. The slip is in the proof's formula for it.
-
-# %%
-report.counter_example(
-    "Proposition 3.1",
-    "The proof's weight: the minimiser of A minimises R = L + λ‖θ‖_p for λ = c·A at that minimiser.",
-    [li.landscape.solves_regularised(line, bottom, printed)],
-    of="proof",
-)
-
-# %% [markdown]
-# With $\lambda = c\,L(\hat\theta)$ the two problems agree, in every case that we solved above.
+# The proposition says only that some $\lambda$ exists, and that is true: $c\,L(\hat\theta)$ serves in every case above.
 
 # %%
 weighted = [(problem, theta, problem.c * np.exp(problem.log_clean_loss(theta))) for problem, theta in solved]
-report.theorem(
-    "Proposition 3.1",
-    "For c > γ_q, a minimiser of A minimises R = L + λ‖θ‖_p for λ = c·L at that minimiser.",
-    [li.landscape.solves_regularised(*case) for case in weighted],
-)
+claim = "For c > γ_q, a minimiser of A minimises R = L + λ‖θ‖_p for λ = c·L at that minimiser."
+report.theorem("Proposition 3.1", claim, [solves_regularised(*case) for case in weighted])
 
 # %% [markdown]
 # The weight depends on the answer $\hat\theta$, so it is not known in advance. We trace it as $c$ grows, together with
@@ -437,20 +453,10 @@ report.theorem(
 # %%
 def at_minimum(c):
     problem = clean.with_radius(c)
-    theta = li.landscape.minimiser(problem)
+    theta = minimiser(problem)
     A, L = np.exp([problem.log_adv_loss(theta), problem.log_clean_loss(theta)])
-    norm = math.log(A / L) / c  # Since A = L·exp(c‖θ‖_p).
-    return {"c": c, "norm": norm, "adv_loss": A, "clean_loss": L, "weight": c * L, "printed_weight": c * A}
-
-
-# %%
-def mark_radii(ax, label):
-    ax.set(xlabel="radius c", ylabel=label)
-    marks = ax.secondary_xaxis("top")
-    marks.set_xticks([gamma, collapse], ["margin", "collapse"])
-    marks.spines["top"].set_visible(False)
-    for radius in (gamma, collapse):
-        ax.axvline(radius, color=GREY, linestyle=":", linewidth=0.8)
+    size = norm(theta, problem.p)
+    return {"c": c, "norm": size, "adv_loss": A, "clean_loss": L, "weight": c * L, "printed_weight": c * A}
 
 
 # %%
@@ -464,11 +470,13 @@ def draw_path(path):
     right.plot(path.c, path.printed_weight, color=GREY, label=r"$c\,A(\hat\theta)$, as printed")
     right.legend(loc="lower right", frameon=True, framealpha=1, edgecolor="none")
     for ax, label in ((left, "inf A"), (middle, r"$\|\hat\theta\|_p$"), (right, r"weight $\lambda$")):
-        mark_radii(ax, label)
+        ax.set(xlabel="radius c", ylabel=label)
+        ax.secondary_xaxis("top", frame_on=False).set_xticks([gamma, collapse], ["margin", "collapse"])
+        ax.vlines([gamma, collapse], 0, 1, GREY, ":", linewidth=0.8, transform=ax.get_xaxis_transform())
     return fig
 
 
-# %% tags=["nbval-ignore-output"]
+# %%
 if collapse > 1.002 * gamma:
     shares = np.r_[np.linspace(0.1, 1, 19) ** 2, 1.3, 1.6]
     path = pd.DataFrame(map(at_minimum, gamma + (collapse - gamma) * shares))
@@ -491,16 +499,16 @@ else:
 #
 # A run cannot search for all minimisers. It can confirm that two different programs land on the same point.
 
+
 # %%
-report.theorem(
-    "Proposition 3.1",
-    "For c > γ_q and 1 < q < inf, the minimiser is unique: minimising A and minimising R give the same point.",
-    [
-        li.landscape.same_minimiser(theta, li.landscape.regularised_minimiser(problem.Z, weight, problem.p))
-        for problem, theta, weight in weighted
-        if 1 < problem.q < math.inf
-    ],
-)
+def same_minimiser(one, other):
+    gap = norm(one - other) / max(norm(one), norm(other))
+    return Inequality("relative distance between two minimisers and 0", gap, 0.0, li.SOLVER_DIRECTION)
+
+
+claim = "For c > γ_q and 1 < q < inf, the minimiser is unique: minimising A and minimising R give the same point."
+checks = [same_minimiser(theta, regularised_minimiser(s, lam)) for s, theta, lam in weighted if 1 < s.q < math.inf]
+report.theorem("Proposition 3.1", claim, checks)
 
 # %% [markdown]
 # **A remark of ours.** Uniqueness does not extend to $q = 1$ and $q = \infty$, which the proposition leaves out. There
@@ -509,38 +517,8 @@ report.theorem(
 # Both are the one-dimensional example in disguise, each with a whole segment of minimisers.
 
 # %%
-ties = [
-    (li.Problem(np.array([[1.0, 1], [3, 3]]), 1.5, math.inf), half_log_3 * np.array([[1, 0], [0, 1]])),
-    (li.Problem(np.array([[1.0, 0], [3, 0]]), 1.5, 1), half_log_3 * np.array([[1, 1], [1, -1]])),
-]
-assert all(li.landscape.attains_minimum(problem, ends).holds for problem, ends in ties)
-for problem, ends in ties:
-    one, other = (f"({a:.3f}, {b:.3f})" for a, b in ends)
-    print(f"q = {problem.q:g}: the least loss {np.exp(problem.log_adv_loss(ends[0])):.4f} is at both {one} and {other}")
-
-# %% [markdown]
-# ## Exactly at the margin
-#
-# The proposition is silent on $c = \gamma_q$. The floor still gives $A \ge 1/n$, and the infimum may or may not be
-# attained. The paper's four points show both, so this example keeps to them. With $c = 1$ and $\theta = (b, h)$,
-# $h > 0$, their loss is
-#
-# $$A(b, h) = e^{\|(b, h)\|_p - h} \cdot \frac1n \sum_i e^{-b\, z_{i1}}.$$
-#
-# The second factor is least at some $b^* \ne 0$. For $q = 1$ the first factor is exactly 1 once $h \ge |b^*|$, so the
-# infimum is attained. For $q = 2$ it only tends to 1 as $h$ grows, so the same infimum is never reached.
-
-# %%
-four = li.points.signed(*li.four_points())
-across = minimize_scalar(lambda b: np.exp(-b * four[:, 0]).mean())
-print(f"b* = {across.x:.4f}, inf A = {across.fun:.4f}")
-
-# %%
-heights = np.array([2, 20, 200, 2000])
-valley = np.stack([np.full(len(heights), across.x), heights], axis=-1)
-excess = {each: np.exp(li.Problem(four, 1.0, each).log_adv_loss(valley)) - across.fun for each in (1, 2)}
-assert (abs(excess[1]) <= 1e-12).all() and (excess[2] > 1e-6).all()
-pd.DataFrame({"h": heights, **{f"A - inf A, q = {each}": abs(gap).round(6) for each, gap in excess.items()}})
+assert attains_minimum(li.Problem(np.array([[1.0, 1], [3, 3]]), 1.5, math.inf), bottom * [[1, 0], [0, 1]]).holds
+assert attains_minimum(li.Problem(np.array([[1.0, 0], [3, 0]]), 1.5, 1), bottom * [[1, 1], [1, -1]]).holds
 
 # %% [markdown]
 # ## What this shows

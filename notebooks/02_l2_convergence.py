@@ -48,9 +48,10 @@ from collections import namedtuple
 import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
+from numpy.linalg import norm
 
 import advbias
-from advbias.notebook import Count, Folder, NonNegative, Positive, Report, Seed, check_parameters, draw
+from advbias.notebook import Count, Folder, Inequality, NonNegative, Positive, Report, Seed, check_parameters, draw
 from advbias.papers import li
 
 # %% tags=["parameters"]
@@ -75,19 +76,16 @@ report = Report("02_l2_convergence", out, paper="li")
 #
 # The next cell holds the four points of the paper's experiments. **Put your own there**, and run on: any points in the
 # plane that a line through the origin separates, such as `X, y = [[-1, 2], [2, 1], [0, -2]], [1, 1, -1]`. The captions
-# follow your points. The text goes on describing the paper's.
+# follow your points. The text goes on describing the paper's. The theorems assume $\|z_i\| \le 1$, so we divide by the
+# length of the longest point.
 
 # %% tags=["points"]
 X, y = li.four_points()
 
-# %% [markdown]
-# The theorems assume $\|z_i\| \le 1$, so we divide by the length of the longest point.
-
 # %%
 name, Z = li.points.describe(X, y), li.points.into_unit_ball(li.points.signed(X, y))
-scaled = X / np.linalg.norm(X, axis=1).max()
+scaled = X / norm(X, axis=1).max()
 best = advbias.max_margin(scaled, y)
-print(f"{name}, scaled into the unit ball: γ = {best.margin:.4f}")
 
 # %% [markdown]
 # ## GDAT, written out
@@ -100,46 +98,30 @@ print(f"{name}, scaled into the unit ball: γ = {best.margin:.4f}")
 #   \theta^{t+1} = \theta^t + \frac\eta n \sum_i w(\tilde z_i \cdot \theta^t)\, \tilde z_i.$$
 #
 # This is a gradient step on the attacked samples if $w = -\ell'$, where $\ell(m)$ is the loss at the score $m$. For the
-# paper's exponential loss, $w(m) = \ell(m) = e^{-m}$. The first step, from $\theta^0 = 0$, has size 1 and no attack.
+# paper's exponential loss, $w(m) = \ell(m) = e^{-m}$. The logistic loss, the usual one in practice, has
+# $\ell(m) = \log(1 + e^{-m})$ and $w(m) = 1/(1 + e^m)$. The first step, from $\theta^0 = 0$, has size 1 and no attack.
 
 
 # %%
 def by_hand(Z, c, eta, steps, w):
     theta = w(0) * Z.mean(axis=0)
     for _ in range(steps - 1):
-        attacked = Z - c * theta / np.linalg.norm(theta)
+        attacked = Z - c * theta / norm(theta)
         theta = theta + eta * w(attacked @ theta) @ attacked / len(Z)
     return theta
 
 
 # %% [markdown]
 # That is the whole algorithm. `advbias.gdat` runs the same update in a compiled loop, which makes millions of steps
-# cheap. After 1,000 steps at half the margin, the two must agree.
+# cheap. After 1,000 steps at half the margin, the two must agree. We also print each run's angle to $u$.
 
 # %%
-c = best.margin / 2
-options = {"c": c, "step_size": 0.5, "first_step_size": 1, "steps": 100_000, "record": [10, 1000, 100_000]}
-exponential = advbias.gdat(scaled, y, **options)
-assert np.allclose(by_hand(Z, c, 0.5, 1000, lambda m: np.exp(-m)), exponential.theta[1], rtol=0, atol=1e-10)
-exponential.theta[1].round(4)
-
-# %% [markdown]
-# Another loss changes only the weights. The logistic loss, the usual one in practice, has
-#
-# $$\ell(m) = \log(1 + e^{-m}), \qquad w(m) = \frac{1}{1 + e^m}.$$
-
-# %%
-logistic = advbias.gdat(scaled, y, loss="logistic", **options)
-assert np.allclose(by_hand(Z, c, 0.5, 1000, lambda m: 1 / (1 + np.exp(m))), logistic.theta[1], rtol=0, atol=1e-10)
-logistic.theta[1].round(4)
-
-# %% [markdown]
-# How far is each run from the max-margin direction $u$? The table gives the angle in degrees.
-
-# %%
-cosines = [1 - li.direction_error(run.theta, best.direction) for run in (exponential, logistic)]
-angles = pd.DataFrame(np.degrees(np.arccos(cosines)).T, columns=["exponential", "logistic"])
-angles.set_index(pd.Index(exponential.t, name="steps")).round(2)
+options = {"c": best.margin / 2, "step_size": 0.5, "first_step_size": 1, "steps": 10**5, "record": [10, 1000, 10**5]}
+for kind, w in {"exponential": lambda m: np.exp(-m), "logistic": lambda m: 1 / (1 + np.exp(m))}.items():
+    iterates = advbias.gdat(scaled, y, loss=kind, **options).theta
+    assert np.allclose(by_hand(Z, best.margin / 2, 0.5, 1000, w), iterates[1], rtol=0, atol=1e-10)
+    angles = np.degrees(np.arccos(1 - li.direction_error(iterates, best.direction)))
+    print("{:>11}: {:.2f}° after 10 steps, {:.2f}° after 1,000 and {:.2f}° after 100,000".format(kind, *angles))
 
 # %% [markdown]
 # Both turn towards $u$, slowly, and ever more alike: at large scores the two weights are nearly equal. The rest of this
@@ -167,7 +149,6 @@ def trained(Z, fraction, eta, length):
     return Case(problem, li.l2.geometry(Z), eta, run)
 
 
-# %%
 cases = [trained(S, c_fraction, step_size, steps) for S in [Z, *li.points.random_separable_sets(sets, seed)]]
 main = cases[0]
 print(f"{name}, scaled: γ = {main.problem.gamma:.4f}, c = {main.problem.c:.4f}, η = {main.eta:.4g}")
@@ -180,8 +161,6 @@ print(f"{name}, scaled: γ = {main.problem.gamma:.4f}, c = {main.problem.c:.4f},
 separable = [case for case in cases if li.l2.below_margin(case.problem)]
 safe = [case for case in cases if li.l2.meets_hypotheses(case.problem, case.eta) and steps >= 2]
 print(f"Of {len(cases)} runs, {len(separable)} have c < γ, and {len(safe)} meet all hypotheses of Theorem 3.1.")
-
-# %%
 settings = f"c = {c_fraction:g}γ; first step of size 1, then {step_size or 'that of Theorem 3.1'}."
 data = f"{name}, scaled into the unit ball, and {sets} random sets (seed {seed}); {settings}"
 
@@ -226,13 +205,9 @@ def probes(case, rng):
     return np.vstack([scattered, np.zeros(case.problem.d), case.shape.u, case.run.theta])
 
 
-# %%
 rng = np.random.default_rng(seed)
-report.theorem(
-    "Lemma 3.1",
-    "For c < γ and every θ, ⟨-∇A(θ), u⟩ ≥ (γ - c)·A(θ).",
-    [li.convergence.acute_angle(case.problem, probes(case, rng)) for case in separable],
-)
+checks = [li.convergence.acute_angle(case.problem, probes(case, rng)) for case in separable]
+report.theorem("Lemma 3.1", "For c < γ and every θ, ⟨-∇A(θ), u⟩ ≥ (γ - c)·A(θ).", checks)
 
 # %% [markdown]
 # ## Corollary 3.1: the iterates avoid the kink
@@ -248,12 +223,9 @@ report.theorem(
 # to reach only $\eta^0 g$, the bound of Corollary C.1.
 
 # %%
-report.theorem(
-    "Corollary 3.1",
-    "With a clean first step, ⟨θ^t, u⟩ never falls, and ‖θ^t‖ ≥ η⁰·γ for t ≥ 1.",
-    [li.convergence.away_from_origin(case.run, case.problem.gamma) for case in separable]
-    + [li.convergence.steady_progress(case.problem, case.run) for case in safe],
-)
+checks = [li.convergence.away_from_origin(case.run, case.problem.gamma) for case in separable]
+checks += [li.convergence.steady_progress(case.problem, case.run) for case in safe]
+report.theorem("Corollary 3.1", "With a clean first step, ⟨θ^t, u⟩ never falls, and ‖θ^t‖ ≥ η⁰·γ for t ≥ 1.", checks)
 
 # %% [markdown]
 # To see both statements, we draw $-\nabla A/A$ as arrows on a grid around $u$, with GDAT's path through them.
@@ -261,21 +233,13 @@ report.theorem(
 # %%
 mesh = main.shape.u + np.stack(np.meshgrid(np.linspace(-3, 3, 13), np.linspace(-1.75, 1.75, 8)), axis=-1).reshape(-1, 2)
 field = pd.DataFrame(np.hstack([mesh, main.problem.pull(mesh)]), columns=["theta_1", "theta_2", "pull_1", "pull_2"])
-
-
-# %%
-def draw_field(ax):
-    draw.frame(ax, *np.column_stack([mesh.min(axis=0) - 0.5, mesh.max(axis=0) + 0.5]), r"\theta")
-    ax.quiver(*field.to_numpy().T, color=GREY, angles="xy", scale_units="xy", scale=1.8, width=0.004)
-    ax.plot(*np.vstack([[0, 0], main.run.theta]).T, color=RED)
-    draw.separator(ax, main.shape.u, main.problem.gamma, **SHARP, label=r"$\langle \theta, u \rangle = \gamma$")
-    ax.legend(loc="lower left", frameon=True, framealpha=1, edgecolor="none")
-    ax.set_title(r"$-\nabla A/A$, and GDAT's path")
-
-
-# %% tags=["nbval-ignore-output"]
 fig, (left, right) = plt.subplots(1, 2, figsize=(9, 3.3), width_ratios=(1.25, 1))
-draw_field(left)
+draw.frame(left, *np.column_stack([mesh.min(axis=0) - 0.5, mesh.max(axis=0) + 0.5]), r"\theta")
+left.quiver(*field.to_numpy().T, color=GREY, angles="xy", scale_units="xy", scale=1.8, width=0.004)
+left.plot(*np.vstack([[0, 0], main.run.theta]).T, color=RED)
+draw.separator(left, main.shape.u, main.problem.gamma, **SHARP, label=r"$\langle \theta, u \rangle = \gamma$")
+left.legend(loc="lower left", frameon=True, framealpha=1, edgecolor="none")
+left.set_title(r"$-\nabla A/A$, and GDAT's path")
 label = r"$\langle -\nabla A, u\rangle\,/\,(gA)$"
 ratios = draw_sets(right, separable, lambda s: s.problem.pull(s.run.theta) @ s.problem.u / s.problem.g, label)
 right.axhline(1, **SHARP, zorder=4)
@@ -304,11 +268,8 @@ report.figure(fig, "li_lemma_3_1", pd.concat([ratios, field]), data=data, item="
 # $1/t$.
 #
 # Charles, Rajput, Wright and Papailiopoulos ([arXiv 1905.09209](https://arxiv.org/abs/1905.09209)) posted a rate of the
-# same form shortly before Li et al. Their abstract says that on separable data, adversarial training with gradient
-# updates minimises a robust empirical risk at the rate $O(\log^2 t / t)$, although that risk is not smooth. We have not
-# read their theorems, and do not check them.
-
-# %% [markdown]
+# same form shortly before Li et al. We have read only their abstract, and do not check their theorems.
+#
 # Two slips in Li et al.'s proof do no harm. Its last line drops the factor $1/(t\eta)$. And it bounds $A_1$ by
 # $e^{1 + c}$, which calls for a smaller step than the one it then states. The stated step is safe because $A_1$ is much
 # smaller. For $|x| \le 1$ we have $e^{-x} \le 1 - x + x^2$, so
@@ -320,13 +281,20 @@ report.figure(fig, "li_lemma_3_1", pd.concat([ratios, field]), data=data, item="
 #
 # $$A_t \le \frac{1}{1/A_1 + \eta g^2 (t - 1)/2}.$$
 #
-# We check the start, both forms of (22), and both rates.
+# We check the start, both rates, and both forms of (22), divided by $A_t$. The first form notices steps that are too
+# short, and the second steps that are too long.
 
 
 # %%
 def theorem_3_1(problem, shape, eta, run):
-    links = (li.convergence.descent, li.l2.steps_are_paid_for, li.convergence.sharp_rate, li.convergence.printed_rate)
-    return [li.l2.safe_start(problem, run), *(link(problem, run, eta) for link in links)]
+    theta, following = li.convergence.single_steps(run)
+    before, after = problem.log_adv_loss(theta), problem.log_adv_loss(following)
+    price = norm(following - theta, axis=1) ** 2 / (2 * eta) * np.exp(-before)
+    yield Inequality("A_1 ≤ exp(c)", np.exp(problem.log_adv_loss(run.theta[run.t == 1])), np.exp(problem.c))
+    yield li.convergence.descent(problem, run, eta)
+    yield Inequality("‖step‖²/2η ≤ fall of A", price, -np.expm1(after - before))
+    yield li.convergence.sharp_rate(problem, run, eta)
+    yield li.convergence.printed_rate(problem, run, eta)
 
 
 claim = "Every step descends, and A_t = O(log²t/(t·η·g²)). Our sharper B1 has no logarithm."
@@ -346,7 +314,7 @@ def draw_bound(ax, label, bound, style):
     return pd.DataFrame({"set": 0, "t": main.run.t, f"log10 {label}": values})
 
 
-# %% tags=["nbval-ignore-output"]
+# %%
 fig, (left, right) = plt.subplots(1, 2, figsize=(9.5, 3.3))
 loss = draw_sets(left, [main], lambda s: s.run.log_adv_loss / np.log(10), r"$\log_{10} A_t$")
 rates = [("printed bound", li.convergence.printed_loss_bound, LOOSE), ("B1", li.convergence.sharp_loss_bound, SHARP)]
@@ -370,12 +338,9 @@ report.figure(fig, "li_theorem_3_1", pd.concat([loss, *lines, shares]), data=dat
 # $$\alpha = \min_{\xi \perp u,\ \|\xi\| = 1}\ \max_{i \text{ a support vector}} \xi \cdot z_i$$
 #
 # says how well they surround the axis. Seen along $u$, their convex hull always contains the origin, and $\alpha$ is
-# the distance from the origin to its boundary. We compute it exactly, from the hull's facets. The paper's four points
-# are all support vectors, with first coordinates from $-0.5$ to $2$, so before scaling $\alpha = 0.5$.
+# the distance from the origin to its boundary. We compute it exactly, from the hull's facets.
 
 # %%
-unscaled = li.l2.geometry(li.points.signed(*li.four_points()))
-assert len(unscaled.support) == 4 and abs(unscaled.alpha - 0.5) < 1e-12
 surrounded = [case for case in cases if case.shape.alpha > 0]
 print(f"{name}, scaled: α = {main.shape.alpha:.4f}. In all, α > 0 for {len(surrounded)} of the {len(cases)} sets.")
 
@@ -432,25 +397,19 @@ for K, case in drifting.items():
 
 # %%
 def lemma_3_2(problem, shape, eta, run):
-    return [
-        li.l2.straying_costs_margin(problem, shape, run.theta),
-        li.convergence.distance_is_paid_for(problem, run.theta),
-        *(li.l2.stays_near_axis(problem, shape, run, allowance=extra) for extra in (20, 2)),
-    ]
+    yield li.l2.straying_costs_margin(problem, shape, run.theta)
+    yield li.convergence.distance_is_paid_for(problem, run.theta)
+    for extra in (20, 2):
+        K = li.l2.turning_distance(problem.n, shape.alpha) + extra
+        yield Inequality(f"‖θ_⊥‖ ≤ K' + {extra}", shape.off_axis(run.theta), K)
 
 
-# %%
 tubes = [case for case in safe if case.shape.alpha > 0]
 claim = "‖θ_⊥‖ is bounded by a K(α, n), if α > 0 is added to the hypotheses. The paper notes that it is almost sure."
 report.theorem("Lemma 3.2", claim, [check for case in tubes for check in lemma_3_2(*case)], proof="corrected")
 
 # %% [markdown]
 # For contrast with the set that drifts, we move its first sample to $(-0.6, 0.6)$, which makes $\alpha = 0.6$.
-
-# %%
-two_sided = trained(np.array([[-0.6, 0.6], [0.8, 0.6]]), 0.5, None, long_run)
-pairs = {r"$\alpha = 0$": (drifting[1], "-."), r"$\alpha = 0.6$": (two_sided, "-")}
-two = "Signed samples (0, 0.6) or (-0.6, 0.6), and (0.8, 0.6); c = 0.3, with the step size of Theorem 3.1."
 
 
 # %%
@@ -464,14 +423,16 @@ def draw_path(ax, label, case, line):
     return pd.DataFrame({"set": label, "t": case.run.t, "along": along, "off axis": off})
 
 
-# %% tags=["nbval-ignore-output"]
+# %%
+two_sided = trained(np.array([[-0.6, 0.6], [0.8, 0.6]]), 0.5, None, long_run)
 fig, (left, right) = plt.subplots(1, 2, figsize=(9.5, 3.3))
-paths = [draw_path(left, label, *pair) for label, pair in pairs.items()]
+paths = [draw_path(left, r"$\alpha = 0$", drifting[1], "-."), draw_path(left, r"$\alpha = 0.6$", two_sided, "-")]
 left.set(xlabel=r"$\langle \theta, u \rangle$", ylabel="distance from the axis", title="Paths on two samples")
 left.legend(loc="upper left")
 shares = draw_sets(right, surrounded, share_of_tube, "distance from the axis / $(K' + 2)$")
 right.axhline(1, **LOOSE)
 right.set(title=r"All sets with $\alpha > 0$, against the tube", ylim=(0, None))
+two = "Signed samples (0, 0.6) or (-0.6, 0.6), and (0.8, 0.6); c = 0.3, with the step size of Theorem 3.1."
 report.figure(fig, "li_lemma_3_2", pd.concat([shares, *paths]), data=f"Left: {two} Right: {data}", item="Lemma 3.2")
 
 # %% [markdown]
@@ -507,43 +468,39 @@ report.figure(fig, "li_lemma_3_2", pd.concat([shares, *paths]), data=f"Left: {tw
 
 # %%
 def lemma_3_3(problem, shape, eta, run):
-    needed = li.convergence.small_loss_needs_norm(problem, run.theta)
-    printed = [li.l2.printed_growth(problem, shape.alpha, run, eta)] if shape.alpha > 0 else []
-    return [needed, li.l2.sharp_growth(problem, run, eta), li.l2.limited_growth(problem, run, eta), *printed]
+    t, size = run.t, norm(run.theta, axis=1)
+    yield Inequality("B2 ≤ ‖θ‖", -(np.log(problem.n) + problem.log_adv_loss(run.theta)) / problem.g, size, li.SOLVER)
+    yield Inequality("R ≤ ‖θ‖", li.l2.sharp_norm_bound(problem, t, eta), size, li.SOLVER)
+    yield Inequality("‖θ‖ ≤ ceiling", size, li.l2.norm_ceiling(problem, t, eta))
+    if shape.alpha > 0:
+        yield Inequality("printed bound ≤ ‖θ‖", li.l2.printed_norm_bound(problem, shape.alpha, t[1:], eta), size[1:])
 
 
-# %%
 growing = [*safe, two_sided] if safe else []
-with_alpha = [case for case in growing if case.shape.alpha > 0]
-informative = sum(li.l2.printed_norm_bound(s.problem, s.shape.alpha, s.run.t[-1], s.eta) > 0 for s in with_alpha)
-print(f"The printed bound ends above zero in {informative} of {len(with_alpha)} runs.")
-
-# %%
 claim = "For α > 0 and t ≥ 2, ‖θ^t‖ ≥ log(tηg²/(n^(1 + 1/α)·log²t))/g. Our sharper bound R needs no α."
 report.theorem("Lemma 3.3", claim, [check for case in growing for check in lemma_3_3(*case)])
 
 
 # %%
 def draw_growth(ax, problem, shape, eta, run):
-    t, norm = run.t[1:], np.linalg.norm(run.theta[1:], axis=1)
+    t, size = run.t[1:], norm(run.theta[1:], axis=1)
     R, printed = li.l2.sharp_norm_bound(problem, t, eta), li.l2.printed_norm_bound(problem, shape.alpha, t, eta)
-    ax.plot(t, norm, color=RED, label=r"$\|\theta^t\|$")
+    ax.plot(t, size, color=RED, label=r"$\|\theta^t\|$")
     ax.plot(t, R, **SHARP, label="$R$, from B1 and B2")
     ax.plot(t, printed, **LOOSE, label="printed bound")
     ax.axhline(0, color=GREY, linewidth=0.5)
     ax.set(xscale="log", xlabel="step $t$", ylabel="norm", title=r"Two samples, $\alpha = 0.6$")
     ax.minorticks_off()
     ax.legend(loc="upper left")
-    return pd.DataFrame({"set": "two samples", "t": t, "norm": norm, "R": R, "printed": printed})
+    return pd.DataFrame({"set": "two samples", "t": t, "norm": size, "R": R, "printed": printed})
+
+
+def share_of_norm(case):
+    size = np.hypot.reduce(case.run.theta, axis=1)  # In a run with too large a step, the squares would overflow.
+    return np.maximum(li.l2.sharp_norm_bound(case.problem, case.run.t, case.eta), 0) / size
 
 
 # %%
-def share_of_norm(case):
-    norm = np.hypot.reduce(case.run.theta, axis=1)  # In a run with too large a step, the squares would overflow.
-    return np.maximum(li.l2.sharp_norm_bound(case.problem, case.run.t, case.eta), 0) / norm
-
-
-# %% tags=["nbval-ignore-output"]
 fig, (left, right) = plt.subplots(1, 2, figsize=(9.5, 3.3))
 growth = draw_growth(left, *two_sided)
 shares = draw_sets(right, separable, share_of_norm, r"$\max(R, 0)\,/\,\|\theta^t\|$")

@@ -29,9 +29,8 @@
 # "About" hides constants and logarithms. We redraw the paper's Figure 1a, ask what its run would do if it went on,
 # and then check the theorem and its corollary.
 #
-# Charles et al. ([arXiv 1905.09209](https://arxiv.org/abs/1905.09209)) report a speed-up in the margin. By their
-# abstract, adversarial training with gradient updates finds a separator with a large margin in polynomially many
-# iterations, where gradient methods without adversarial examples may need exponentially many. We check only Li et al.
+# Charles et al. ([arXiv 1905.09209](https://arxiv.org/abs/1905.09209)) report a like speed-up in the margin, from
+# exponentially many iterations to polynomially many. We have read only their abstract, and check only Li et al.
 #
 # **Notation.** The $n$ signed samples are $z_i = y_i x_i$, and $\|\cdot\|$ is the 2-norm. The clean loss and the
 # adversarial loss, in which each sample moves a distance $c$ in the worst direction, are
@@ -45,16 +44,21 @@
 # %%
 from __future__ import annotations
 
+import math
+from collections import namedtuple
+from typing import Literal
+
 import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 
 import advbias
-from advbias.notebook import Count, Folder, NonNegative, Positive, Report, Seed, check_parameters, draw
+from advbias.notebook import Count, Folder, Inequality, NonNegative, Positive, Report, Seed, check_parameters, draw
 from advbias.papers import li
 
 # %% tags=["parameters"]
 # Change these first.
+loss: Literal["exponential", "logistic"] = "exponential"  # of every run; the paper has only the first
 c_fraction: NonNegative = 0.95  # the fixed radius, as a share of the margin
 step_size: Positive = 0.1  # GDAT's step size in Figure 1a
 steps: Count = 25000  # the length of the runs in Figure 1a
@@ -69,8 +73,20 @@ out: Folder = "outputs/quick"  # where figures and tables go
 
 # %%
 check_parameters(globals())
-report = Report("03_l2_speedup", out, paper="li")
 BLUE, RED, GREY, BLACK = (draw.COLOURS[role] for role in ("benign", "adversarial", "guide", "bound"))
+
+# %% [markdown]
+# The paper's figure and theorems are about the exponential loss. With the logistic loss, $\log(1 + e^{-m})$ in place of
+# $e^{-m}$, the results are our own and stand for no item of the paper.
+
+# %%
+exponential = loss == "exponential"
+report = Report("03_l2_speedup", out, paper="li" if exponential else "")
+
+
+def item(label):
+    return label if exponential else ""
+
 
 # %% [markdown]
 # ## Figure 1a
@@ -89,12 +105,9 @@ X, y = li.four_points()
 # %%
 Z, name, best = li.points.signed(X, y), li.points.describe(X, y), advbias.max_margin(X, y)
 clean, robust = li.Problem(Z, 0.0), li.Problem(Z, c_fraction * best.margin)
-print(f"{name}: γ = {best.margin:.3f}, c = {robust.c:.3f}")
-
-# %%
-papers_points = name == li.points.describe(*li.four_points())
-item, stem = ("Figure 1a", "li_figure_1a") if papers_points else ("", "own_points_speedup")
-about_gdat = f"{name}, unscaled. GDAT: c = {robust.c:g}, every step of size {step_size:g}."
+papers_run = exponential and name == li.points.describe(*li.four_points())
+figure_1a, stem = ("Figure 1a", "li_figure_1a") if papers_run else ("", "own_speedup")
+about_gdat = f"{name}, unscaled; {loss} loss. GDAT: c = {robust.c:g}, every step of size {step_size:g}."
 about_both = f"{about_gdat} Gradient descent: every step of size 1."
 
 # %% [markdown]
@@ -111,9 +124,8 @@ def measured(run, u, label):
     return pd.DataFrame({"run": label, "t": run.t, **losses, **shape})
 
 
-# %%
 def train(problem, eta, first_step, length, label):
-    run = li.l2.run_while_finite(problem, eta, li.log_spaced(length), first_step_size=first_step)
+    run = li.l2.run_while_finite(problem, eta, li.log_spaced(length), first_step_size=first_step, loss=loss)
     if run.t[-1] < length:
         print(f"{label} overflows, and is shown up to t = {run.t[-1]:,}. Shrink the points or the step.")
     return measured(run, best.direction, label)
@@ -124,7 +136,7 @@ gd = train(clean, 1.0, 1.0, steps, "gradient descent")
 gdat = train(robust, step_size, step_size, steps, "GDAT")
 other_start = train(robust, step_size, 1.0, steps, "GDAT, first step of size 1")
 ends = pd.concat([run.tail(1) for run in (gd, gdat, other_start)], ignore_index=True)
-report.table(ends, f"{stem}_ends", data=about_both, item=item)
+report.table(ends, f"{stem}_ends", data=about_both, item=figure_1a)
 print(ends.to_string(index=False, float_format="{:.4g}".format))
 
 # %% [markdown]
@@ -132,25 +144,20 @@ print(ends.to_string(index=False, float_format="{:.4g}".format))
 
 
 # %%
-def draw_race(axes, run, colour):
+fig, axes = plt.subplots(1, 3, figsize=(10.5, 3.2), sharex=True)
+for run, colour in ((gd, BLUE), (gdat, RED)):
     axes[0].plot(run.t, run["log10 L"], color=colour, label=f"{run.run[0]}, clean")
     axes[1].plot(run.t, run.err.clip(lower=1e-32), color=colour, label=run.run[0])  # Symmetric points have err = 0.
     axes[2].plot(run.t, run.norm, color=colour, label=run.run[0])
-    axes[0].set(xscale="log", ylabel=r"$\log_{10}$ loss", title="Loss")
-    axes[1].set(yscale="log", ylabel=r"err $= 1 - \cos$", title="Direction error")
-    axes[2].set(ylabel=r"$\|\theta^t\|$", title="Norm")
-
-
-# %% tags=["nbval-ignore-output"]
-fig, axes = plt.subplots(1, 3, figsize=(10.5, 3.2), sharex=True)
-draw_race(axes, gd, BLUE)
-draw_race(axes, gdat, RED)
 axes[0].plot(gdat.t, gdat["log10 A"], color=RED, linestyle=":", label="GDAT, adversarial")
+axes[0].set(xscale="log", ylabel=r"$\log_{10}$ loss", title="Loss")
+axes[1].set(yscale="log", ylabel=r"err $= 1 - \cos$", title="Direction error")
+axes[2].set(ylabel=r"$\|\theta^t\|$", title="Norm")
 for ax, corner in zip(axes, ("lower left", "lower left", "upper left"), strict=True):
     ax.set_xlabel("iteration $t$")
     ax.legend(loc=corner)
     ax.minorticks_off()
-report.figure(fig, stem, pd.concat([gd, gdat]), data=about_both, item=item)
+report.figure(fig, stem, pd.concat([gd, gdat]), data=about_both, item=figure_1a)
 
 # %% [markdown]
 # At the paper's settings GDAT starts behind on loss and norm, as its steps are ten times smaller and the perturbation
@@ -159,32 +166,30 @@ report.figure(fig, stem, pd.concat([gd, gdat]), data=about_both, item=item)
 #
 # The paper draws four conclusions from the figure. Three say that GDAT ends far ahead, in clean loss, in direction and
 # in norm. **Our rule:** each is reproduced if GDAT ends ahead by a factor of 2 or more, and not reproduced if it does
-# not end ahead. A radius at or above the margin, or a run that overflows, decides nothing.
+# not end ahead. The direction is judged by err, which is about half the squared angle, so we give the angle's factor
+# too. A radius at or above the margin, or a run that overflows, decides nothing.
+
 
 # %%
-comparable = li.l2.below_margin(robust) and gdat.t.iloc[-1] == steps
-
-
 def judge(claim, yes, no, evidence):
-    if papers_points:
-        report.finding(item, claim, supported=comparable and yes, contradicted=comparable and no, evidence=evidence)
-    else:
-        print(f'No verdict on your own points for "{claim}"\n  {evidence}')
+    comparable = li.l2.below_margin(robust) and gdat.t.iloc[-1] == steps
+    flags = {"supported": comparable and yes, "contradicted": comparable and no}
+    report.finding(figure_1a, claim, **flags, evidence=evidence, paper="li" if papers_run else "")
+
+
+def judge_lead(what, log10_lead, measure=""):
+    factor = f"{10**log10_lead:.3g}" if abs(log10_lead) < 300 else f"10^({log10_lead:.3g})"
+    evidence = f"ahead by a factor of {factor} {measure}at t = {gdat.t.iloc[-1]:,}"
+    judge(f"GDAT ends with {what} than gradient descent.", log10_lead >= np.log10(2), log10_lead <= 0, evidence)
 
 
 # %%
 slow, fast = gd.iloc[-1], gdat.iloc[-1]
-log10_leads = {
-    "a much smaller clean loss": slow["log10 L"] - fast["log10 L"],
-    "a much smaller direction error": np.log10(max(slow.err, 1e-32) / max(fast.err, 1e-32)),
-    "a much larger norm": np.log10(fast.norm / slow.norm),
-}
-
-# %%
-for what, lead in log10_leads.items():
-    factor = f"{10**lead:.3g}" if abs(lead) < 300 else f"10^({lead:.3g})"
-    evidence = f"ahead by a factor of {factor} at t = {fast.t:,}"
-    judge(f"GDAT ends with {what} than gradient descent.", lead >= np.log10(2), lead <= 0, evidence)
+errs = np.maximum([slow.err, fast.err], 1e-32)
+in_angle = np.divide(*np.arcsin(np.sqrt(errs / 2)))  # As err = 2·sin²(angle/2).
+judge_lead("a much smaller clean loss", slow["log10 L"] - fast["log10 L"])
+judge_lead("a much smaller direction error", np.log10(errs[0] / errs[1]), f"in 1 - cos, or {in_angle:.2g} in angle, ")
+judge_lead("a much larger norm", np.log10(fast.norm / slow.norm))
 
 # %% [markdown]
 # The fourth is that GDAT's adversarial loss converges at a rate similar to that of gradient descent's clean loss. We
@@ -199,13 +204,10 @@ def slope(run, column, t):
     return (after - before) / np.log10(2)
 
 
-# %%
 adversarial_slope, gd_slope = slope(gdat, "log10 A", steps), slope(gd, "log10 L", steps)
 similar = 2 * gd_slope < adversarial_slope < gd_slope / 2
-evidence = f"slopes {adversarial_slope:.2f} and {gd_slope:.2f} at t = {steps:,}"
-judge(
-    "GDAT's adversarial loss falls at about the rate of gradient descent's clean loss.", similar, not similar, evidence
-)
+claim = "GDAT's adversarial loss falls at about the rate of gradient descent's clean loss."
+judge(claim, similar, not similar, f"slopes {adversarial_slope:.2f} and {gd_slope:.2f} at t = {steps:,}")
 
 # %% [markdown]
 # ## What if the run went on?
@@ -228,26 +230,20 @@ judge(
 far = 10**7
 longer = train(robust, step_size, step_size, far, "GDAT").assign(slope=lambda run: slope(run, "log10 L", run.t))
 exponent = robust.gamma / robust.g if li.l2.below_margin(robust) else np.nan
+print(f"slope {longer.slope.iloc[-1]:.1f} at t = {longer.t.iloc[-1]:,}, and -γ/(γ - c) = {-exponent:.1f}")
 
 # %%
-first_end = f"end of {item or 'the first run'}"
-for t in sorted({max(steps // 100, 1), max(steps // 10, 1), steps, far // 100, far // 10, far}):
-    if t <= longer.t.iloc[-1]:
-        print(f"t = {t:>10,}: slope {slope(longer, 'log10 L', t):5.1f}{f'  ({first_end})' * (t == steps)}")
-print(f"-γ/(γ - c) = {-exponent:.1f}")
-
-# %% tags=["nbval-ignore-output"]
 fig, (left, right) = plt.subplots(1, 2, figsize=(8.5, 3.2), sharex=True)
 left.plot(longer.t, longer["log10 L"], color=RED)
 right.plot(longer.t, longer.slope, color=RED, label="measured")
 right.axhline(-exponent, color=BLACK, linestyle="--", label=r"$-\gamma/(\gamma - c)$")
 for ax in (left, right):
-    ax.axvline(steps, color=GREY, linestyle=":", label=first_end)
+    ax.axvline(steps, color=GREY, linestyle=":", label=f"end of {figure_1a or 'the first run'}")
 left.set(xscale="log", xlabel="iteration $t$", ylabel=r"$\log_{10} L$", title="Clean loss of GDAT")
 left.minorticks_off()
 right.set(xlabel="iteration $t$", ylabel=r"slope of $\log L$ against $\log t$", title="Its local exponent")
 right.legend(loc="center left")
-report.figure(fig, f"{stem}_continued", longer, data=about_gdat, item=item)
+report.figure(fig, f"{stem}_continued", longer, data=about_gdat, paper="")
 
 # %% [markdown]
 # At the paper's settings the slope is still steepening where Figure 1a ends. It levels off only far beyond, so in the
@@ -265,37 +261,53 @@ report.figure(fig, f"{stem}_continued", longer, data=about_gdat, item=item)
 # Here $\alpha$ measures how well the support vectors surround the axis $u$;
 # [the notebook on convergence](02_l2_convergence.ipynb) explains it. The theorem assumes $\|z_i\| \le 1$, a first step
 # of size 1, the step size of Theorem 3.1, and implicitly $\alpha > 0$ and $c \ge 0$. The allowed step shrinks as $c$
-# grows, so we use its value at $c = \gamma$, which suits every radius. As $N$ is small only for few, well-spread
-# samples, we start with two.
+# grows, so we use its value at $c = \gamma$, which suits every radius.
 
 # %%
-pair = np.array([[-0.6, 0.6], [0.8, 0.6]])
-reference = li.l2.schedule(pair, 10**4)
-shape, eta = reference.shape, reference.eta
-two = f"Signed samples (-0.6, 0.6) and (0.8, 0.6); first step of size 1, then {eta:.4g}."
-print(f"γ = {shape.gamma:.3f}, α = {shape.alpha:.3f}, η = {eta:.5f}")
+Plan = namedtuple("Plan", "problem shape eta T")
+
+
+def schedule(Z, T):
+    """The theorem's plan for T steps, or None outside its hypotheses."""
+    shape = li.l2.geometry(Z)
+    if shape.alpha == 0 or T < 2:
+        return None
+    eta = li.convergence.l2_step_size(shape.gamma, shape.gamma)
+    log_g = (li.l2.log_size_factor(len(Z), shape.alpha) + math.log(math.log(T) / (eta * T))) / 2  # N can overflow.
+    if log_g >= math.log(shape.gamma):
+        return None
+    problem = li.Problem(Z, shape.gamma - math.exp(log_g))
+    return Plan(problem, shape, eta, T) if li.l2.meets_hypotheses(problem, eta) else None
+
+
+def run_plan(problem, shape, eta, T):
+    return problem.run(eta, T, record=[T], loss=loss)
+
 
 # %% [markdown]
-# We try many radii, and read off the norm after three different numbers of steps.
+# As $N$ is small only for few, well-spread samples, we start with two. We try many radii, and read off the norm after
+# three different numbers of steps.
 
 # %%
-budgets = [10**4, 3 * 10**4, 10**5]
-sweep = pd.concat(
-    measured(li.Problem(pair, shape.gamma - g).run(eta, budgets[-1], record=budgets), shape.u, "GDAT").assign(g=g)
-    for g in np.geomspace(0.002, shape.gamma, 40)
-)
+pair, budgets = np.array([[-0.6, 0.6], [0.8, 0.6]]), [10**4, 3 * 10**4, 10**5]
+_, shape, eta, _ = reference = schedule(pair, 10**4)
+two = f"Signed samples (-0.6, 0.6) and (0.8, 0.6); {loss} loss; first step of size 1, then {eta:.4g}."
+two += "" if exponential else " The theorem's radius and bounds are those of the exponential loss."
+gaps = np.geomspace(0.002, shape.gamma, 40)
+tried = {g: li.Problem(pair, shape.gamma - g).run(eta, budgets[-1], record=budgets, loss=loss) for g in gaps}
+sweep = pd.concat(measured(run, shape.u, "GDAT").assign(g=g) for g, run in tried.items())
 
-# %% tags=["nbval-ignore-output"]
+# %%
 fig, ax = plt.subplots(figsize=(6.5, 3.3))
 for (T, rows), colour in zip(sweep.groupby("t"), draw.shades(len(budgets)), strict=True):
-    plan = li.l2.schedule(pair, T)
+    plan = schedule(pair, T)
     ax.plot(rows.g, rows.norm, color=colour, label=f"$T$ = {T:,}")
-    dots = ax.scatter(plan.problem.g, np.linalg.norm(plan.last_iterate()), color=BLACK, zorder=3)
+    dots = ax.scatter(plan.problem.g, np.linalg.norm(run_plan(*plan).theta), color=BLACK, zorder=3)
 dots.set_label("Theorem 3.2's choice")
 ax.set(xscale="log", xlabel=r"$g = \gamma - c$ (gradient descent is at the right end)", ylabel=r"$\|\theta^T\|$")
 ax.legend(loc="upper left", bbox_to_anchor=(1, 1))
 ax.minorticks_off()
-report.figure(fig, "li_theorem_3_2_radius", sweep, data=two, item="Theorem 3.2")
+report.figure(fig, "li_theorem_3_2_radius", sweep, data=two, item=item("Theorem 3.2"))
 
 # %% [markdown]
 # Each curve has a peak, which moves towards $c = \gamma$ and rises as $T$ grows. The theorem's choice follows the
@@ -330,30 +342,20 @@ report.figure(fig, "li_theorem_3_2_radius", sweep, data=two, item="Theorem 3.2")
 #
 # Each $T$ needs its own run, because it has its own radius. If `max_steps` is too small for $c \ge 0$, we run $10^4$.
 
+
 # %%
+def summary(plan, run):
+    (problem, shape, eta, T), (theta,) = plan, run.theta
+    lemma, R = li.l2.printed_norm_bound(problem, shape.alpha, T, eta), li.l2.sharp_norm_bound(problem, T, eta)
+    sizes = {"Lemma 3.3": lemma, "R": R, "norm": np.linalg.norm(theta), "off axis": shape.off_axis(theta)}
+    return {"T": T, "c": problem.c, **sizes, "err": li.direction_error(theta, shape.u), "log L": run.log_clean_loss[0]}
+
+
 horizons = [T for T in (10**k for k in range(4, 19)) if max_steps > T] + [max_steps]
-plans = [plan for T in horizons if (plan := li.l2.schedule(pair, T))] or [reference]
-finals = [plan.last_iterate() for plan in plans]
-
-
-# %%
-def summary(plan, theta):
-    lemma = li.l2.printed_norm_bound(plan.problem, plan.shape.alpha, plan.T, plan.eta)
-    return {
-        "T": plan.T,
-        "c": plan.problem.c,
-        "Lemma 3.3": lemma,
-        "R": plan.norm_bound,
-        "norm": np.linalg.norm(theta),
-        "off axis": plan.shape.off_axis(theta),
-        "err": li.direction_error(theta, plan.shape.u),
-        "log L": plan.problem.log_clean_loss(theta),
-    }
-
-
-# %%
+plans = [plan for T in horizons if (plan := schedule(pair, T))] or [reference]
+finals = [run_plan(*plan) for plan in plans]
 chosen = pd.DataFrame(map(summary, plans, finals))
-report.table(chosen, "li_theorem_3_2", data=two, item="Theorem 3.2")
+report.table(chosen, "li_theorem_3_2", data=two, item=item("Theorem 3.2"))
 print(chosen.to_string(index=False, float_format="{:.3g}".format))
 
 # %% [markdown]
@@ -363,22 +365,14 @@ print(chosen.to_string(index=False, float_format="{:.3g}".format))
 # We check the statements on these runs, on the points from the top scaled into the unit ball, and on a random family.
 # The hypotheses are demanding. The paper's four points need millions of steps before the prescribed radius is positive,
 # so the scaled points get $10^7$. The random sets get $10^6$, and most have $\alpha = 0$ or so small an $\alpha$ that
-# this is too few.
+# this is too few. A run on the logistic loss is outside the hypotheses, and is not checked.
 
 # %%
-scaled = li.points.into_unit_ball(Z)
-own = li.l2.schedule(scaled, 10**7)
-if own is None:
-    alpha = li.l2.geometry(scaled).alpha
-    why = f"α = {alpha:.3g}, and the prescribed radius is negative at T = 10,000,000" if alpha else "α = 0"
-    print(f"{name} are skipped, as the theorem does not apply: {why}.")
-
-# %%
-family = li.points.random_separable_sets(sets, seed)
-eligible = [plan for points in family if (plan := li.l2.schedule(points, 10**6))]
-cases = [*zip(plans, finals, strict=True), *((plan, plan.last_iterate()) for plan in [own, *eligible] if plan)]
-positive = sum(li.l2.geometry(points).alpha > 0 for points in family)
-print(f"Of {sets} random sets, {positive} have α > 0, and {len(eligible)} of those have c ≥ 0 at T = 1,000,000.")
+own = schedule(li.points.into_unit_ball(Z), 10**7)
+eligible = [plan for points in li.points.random_separable_sets(sets, seed) if (plan := schedule(points, 10**6))]
+others = [(plan, run_plan(*plan)) for plan in [own, *eligible] if plan and exponential]
+cases = [(plan, run.theta[0]) for plan, run in [*zip(plans, finals, strict=True), *others] if exponential]
+print(f"α > 0 and c ≥ 0 for {len(eligible)} of {sets} random sets.", name, "have both." if own else "are skipped.")
 
 # %% [markdown]
 # The printed bounds are too loose to catch an error. Here is what the argument really gives. Lemma 3.2 holds
@@ -389,7 +383,22 @@ print(f"Of {sets} random sets, {positive} have α > 0, and {len(eligible)} of th
 # The first is of order $1/T$ up to logarithms, the square of the printed rate. It is the *distance*
 # $\|\theta/\|\theta\| - u\| = \sqrt{2\,\mathrm{err}}$ that falls like $1/\sqrt T$. The paper's count of about
 # $\epsilon^{-2}$ steps to reach a distance $\epsilon$ needs this sharper form; the printed one gives $\epsilon^{-4}$.
-#
+
+
+# %%
+def bounds(problem, shape, eta, T):
+    """On err and on log L: the printed ones with constant 1, and the sharper ones."""
+    turn, N = li.l2.turning_distance(problem.n, shape.alpha), problem.n ** (1 + 1 / shape.alpha)
+    R, B1 = li.l2.sharp_norm_bound(problem, T, eta), li.convergence.sharp_loss_bound(problem, T, eta)
+    return {
+        "printed_err": (turn + 20) * math.sqrt(N) * math.log(T) / math.sqrt(eta * T),
+        "sharp_err": ((turn + 2) / R) ** 2,
+        "printed_log_L": -problem.c * math.sqrt(eta / N) * math.sqrt(T) / math.log(T),
+        "sharp_log_L": math.log(B1) - problem.c * R,
+    }
+
+
+# %% [markdown]
 # Even the sharper bound on err has much room, because the tube is wide. A check with a tightness below 0.25 does not
 # count, so the verdict rests on the links of the chain: $1/g \le R \le \|\theta^T\|$, and the two sharp inequalities
 # with which the notebook on convergence bounds $\theta_\perp$.
@@ -397,22 +406,28 @@ print(f"Of {sets} random sets, {positive} have α > 0, and {len(eligible)} of th
 
 # %%
 def theorem_3_2(plan, theta):
-    return [
-        li.l2.straying_costs_margin(plan.problem, plan.shape, theta),
-        li.convergence.distance_is_paid_for(plan.problem, theta),
-        *li.l2.sharp_direction_rate(plan, theta),
-        li.l2.printed_direction_rate(plan, theta),
-    ]
+    R, err = li.l2.sharp_norm_bound(plan.problem, plan.T, plan.eta), li.direction_error(theta, plan.shape.u)
+    yield li.l2.straying_costs_margin(plan.problem, plan.shape, theta)
+    yield li.convergence.distance_is_paid_for(plan.problem, theta)
+    yield Inequality("1/g ≤ R", 1 / plan.problem.g, R)
+    yield Inequality("R ≤ ‖θ‖", R, np.linalg.norm(theta))
+    yield Inequality("err ≤ ((K' + 2)/R)²", err, bounds(*plan)["sharp_err"])
+    yield Inequality("err ≤ printed bound", err, bounds(*plan)["printed_err"])
 
 
-# %%
 claim = "With c chosen from T, err ≤ K·√N·log T/√(ηT). The printed proof has a gap, which B1 and B2 close."
 report.theorem("Theorem 3.2", claim, [check for case in cases for check in theorem_3_2(*case)])
 
+
 # %%
+def corollary_3_2(plan, theta):
+    """Both sides are negated, so that their ratio shows how tight a bound is."""
+    yield Inequality("cR - log B1 ≤ -log L", -bounds(*plan)["sharp_log_L"], -plan.problem.log_clean_loss(theta))
+    yield Inequality("μ√T/log T ≤ -log L", -bounds(*plan)["printed_log_L"], -plan.problem.log_clean_loss(theta))
+
+
 claim = "With c chosen from T, L ≤ exp(-μ√T/log T). The printed proof has the same gap, which B1 and B2 close."
-forms = (li.l2.sharp_clean_rate, li.l2.printed_clean_rate)
-report.theorem("Corollary 3.2", claim, [form(*case) for case in cases for form in forms])
+report.theorem("Corollary 3.2", claim, [check for case in cases for check in corollary_3_2(*case)])
 
 # %% [markdown]
 # ## The measured rates, beside a fixed radius
@@ -420,31 +435,22 @@ report.theorem("Corollary 3.2", claim, [form(*case) for case in cases for form i
 # For comparison we run the same two samples, with the same step size, at a fixed radius and with no perturbation.
 # The latter holds no surprise, so it stops a decade early.
 #
-# One more curve shows what is possible at all. Each step lowers $A$ by at least its squared length over $2\eta$, so the
-# squared lengths sum to at most $2\eta A_1$. By Cauchy–Schwarz, $\|\theta^T\| \le 1 + \sqrt{2\eta A_1 (T - 1)}$. As
-# $L \ge e^{-\gamma\|\theta\|}/n$, no radius beats $\exp(-\text{const} \cdot \sqrt T)$ at these step sizes: the exponent
-# of Corollary 3.2 is the right one.
+# One more curve shows what is possible at all: the ceiling $\|\theta^T\| \le 1 + \sqrt{2\eta A_1 (T - 1)}$ from the
+# notebook on convergence. As $L \ge e^{-\gamma\|\theta\|}/n$, no radius beats $\exp(-\text{const} \cdot \sqrt T)$ at
+# these step sizes, so the exponent of Corollary 3.2 is the right one.
 
 
 # %%
 def at_fixed_radius(fraction, length):
     problem = li.Problem(pair, fraction * shape.gamma)
-    run = li.l2.run_while_finite(problem, eta, li.log_spaced(length))
+    run = li.l2.run_while_finite(problem, eta, li.log_spaced(length), loss=loss)
     table = measured(run, shape.u, f"fixed $c = {fraction:g}\\gamma$" if fraction else "gradient descent")
     return table.assign(**{"T": run.t, "log L": run.log_clean_loss})[run.t >= min(1000, run.t[-1] // 10)]
 
 
 fixed, plain = at_fixed_radius(c_fraction, plans[-1].T), at_fixed_radius(0, plans[-1].T // 10)
-
-# %%
-bounded = chosen.assign(
-    run="$c$ chosen from $T$",
-    ceiling=[li.l2.norm_ceiling(plan.problem, plan.T, eta) for plan in plans],
-    printed_err=[plan.printed_error_bound for plan in plans],
-    sharp_err=[plan.sharp_error_bound for plan in plans],
-    printed_log_L=[plan.printed_log_loss_bound for plan in plans],
-    sharp_log_L=[plan.sharp_log_loss_bound for plan in plans],
-)
+ceilings = [li.l2.norm_ceiling(plan.problem, plan.T, eta) for plan in plans]
+bounded = chosen.assign(run="$c$ chosen from $T$", ceiling=ceilings).join(pd.DataFrame(bounds(*plan) for plan in plans))
 curves = pd.concat([bounded, *(run[["run", "T", "norm", "err", "log L"]] for run in (fixed, plain))])
 
 # %%
@@ -459,7 +465,7 @@ def draw_runs(ax, column, label, sign=1):
     ax.minorticks_off()
 
 
-# %% tags=["nbval-ignore-output"]
+# %%
 fig, (left, right) = plt.subplots(1, 2, figsize=(10, 3.6))
 draw_runs(left, "norm", r"$\|\theta^T\|$")
 draw_runs(right, "err", r"err $= 1 - \cos$")
@@ -468,28 +474,27 @@ left.plot(bounded["T"], bounded.R, **SHARP)
 right.plot(bounded["T"], bounded.sharp_err, **SHARP, label="sharper bounds on the dots")
 right.plot(bounded["T"], bounded.printed_err, **LOOSE, label="printed bound on the dots")
 fig.legend(handles=[*right.get_legend_handles_labels()[0], ceiling], loc="outside right center")
-report.figure(fig, "li_theorem_3_2", curves, data=two, item="Theorem 3.2")
+report.figure(fig, "li_theorem_3_2", curves, data=two, item=item("Theorem 3.2"))
 
 # %% [markdown]
 # The dots climb a straight line, nearly parallel to the ceiling, while the two curves flatten into logarithms. A fixed
 # radius can lead for a long time, because the theorem's choice is cautious; it is overtaken once that choice passes it.
 # The printed bound on the error is above 1, and so says nothing, up to $T = 10^7$.
 
-# %% tags=["nbval-ignore-output"]
+# %%
 fig, ax = plt.subplots(figsize=(7, 3.5))
 draw_runs(ax, "log L", r"$-\log L$ (higher is better)", sign=-1)
 ax.plot(bounded["T"], -bounded.sharp_log_L, **SHARP, label="sharper bound on the dots")
 ax.plot(bounded["T"], -bounded.printed_log_L, **LOOSE, label="printed bound on the dots")
 fig.legend(loc="outside right center")
-report.figure(fig, "li_corollary_3_2", curves, data=two, item="Corollary 3.2")
+report.figure(fig, "li_corollary_3_2", curves, data=two, item=item("Corollary 3.2"))
 
 # %% [markdown]
 # The vertical axis is the logarithm of a logarithm, so a straight line of slope $1/2$ means $L = \exp(-\text{const}
 # \cdot \sqrt T)$. Only the dots follow one.
 #
 # Last, we measure the exponents between the two longest runs. The argument above predicts $1/2$ for the norm and for
-# $-\log L$, and $-1$ for the error, each with logarithmic corrections. They come from the runs that were judged
-# above, so they get no verdict of their own.
+# $-\log L$, and $-1$ for err, or $-1/2$ for the angle, each with logarithmic corrections.
 
 
 # %%
@@ -500,11 +505,10 @@ def exponents(run, start, end):
     return rises / np.log(end / start)
 
 
-# %%
 end = plans[-1].T
 start = plans[-2].T if len(plans) > 1 else end / 10
 rates = pd.DataFrame({"c chosen from T": exponents(bounded, start, end), "fixed c": exponents(fixed, start, end)}).T
-report.table(rates.reset_index(names="radius"), "li_theorem_3_2_exponents", data=two, item="Theorem 3.2").round(2)
+report.table(rates.rename_axis("radius"), "li_theorem_3_2_exponents", data=two, item=item("Theorem 3.2")).round(2)
 
 # %% [markdown]
 # ## What this shows, and its limits

@@ -28,6 +28,7 @@ from __future__ import annotations
 import math
 from functools import partial
 
+import cvxpy as cp
 import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
@@ -64,6 +65,7 @@ out: Folder = "outputs/quick"  # where figures and tables go
 
 # %%
 check_parameters(globals())
+report = Report("04_robust_svm", out, paper="li")
 
 # %% [markdown]
 # ## The points
@@ -78,7 +80,6 @@ y = [1, 1, 1, -1, -1, -1]
 
 # %%
 Z, points = li.points.signed(X, y), li.points.describe(X, y)
-report = Report("04_robust_svm", out, paper="li")
 
 # %% [markdown]
 # ## Notation
@@ -90,15 +91,14 @@ report = Report("04_robust_svm", out, paper="li")
 # $$m(\theta) = \min_i z_i \cdot \theta - c\|\theta\|_p.$$
 #
 # The $\ell_q$ margin of $\theta$ is $\min_i z_i\cdot\theta / \|\theta\|_p$. Its largest value is $\gamma_q$, in the
-# direction $u_q$. Some $\theta$ has $m(\theta) > 0$ exactly when $c < \gamma_q$, and we assume this throughout.
-#
-# We give a direction in the plane as its angle to the first axis.
+# direction $u_q$. Some $\theta$ has $m(\theta) > 0$ exactly when $c < \gamma_q$, and we assume this throughout. We give
+# a direction in the plane as its angle to the first axis.
 
 # %%
 plain, widest = advbias.max_margin(X, y, 2), {q: advbias.max_margin(X, y, q) for q in qs}
 angle = partial(draw.degrees, near=draw.degrees(plain.direction))  # So that no path jumps from 180° to -180°.
-rows = [[q, round(best.margin, 4), round(angle(best.direction), 1)] for q, best in widest.items()]
-pd.DataFrame(rows, columns=["q", "margin γ_q", "angle of u_q"])
+for q, best in widest.items():
+    print(f"q = {q:<3g}  γ_q = {best.margin:.4f}  u_q at {angle(best.direction):z.1f}°")
 
 # %% [markdown]
 # ## The robust SVM (Definition 3.2)
@@ -130,44 +130,51 @@ pd.DataFrame(rows, columns=["q", "margin γ_q", "angle of u_q"])
 # $$\theta^* = \sum_i \alpha_i\, (z_i - c\,s).$$
 #
 # As in any SVM, the solution is a combination of the samples with a price, the *support vectors*. But here they are the
-# *attacked* samples: $s \cdot \theta^* = \|\theta^*\|_p$, so $-c\,s$ is the adversary's best move. We solve (8) for our
-# points at half the margin. With $q = 1.5$ we have $p = 3$, and $s_j = \theta_j |\theta_j| / \|\theta\|_3^2$.
+# *attacked* samples: $s \cdot \theta^* = \|\theta^*\|_p$, so $-c\,s$ is the adversary's best move.
+
+
+# %%
+def least_norm(problem):
+    """θ* and the α_i. Both grow as c nears the margin, so the solver gets a rescaled problem with the same answer."""
+    room, scaled = problem.gamma - problem.c, cp.Variable(problem.d)
+    assert room > 0, "(8) is infeasible unless c is below the margin"
+    robust = problem.Z @ scaled >= problem.c * li.cone_norm(scaled, problem.p) + room
+    li.solve(cp.Problem(cp.Minimize(room * cp.norm(scaled, 2)), [robust]))
+    return scaled.value / room, robust.dual_value * norm(scaled.value) / room**2
+
+
+# %% [markdown]
+# We check both facts on our points, at half the margin. With $q = 1.5$ we have $p = 3$, and
+# $s_j = \theta_j |\theta_j| / \|\theta\|_3^2$.
 
 # %%
 case = li.Problem.at_fraction(Z, 0.5, q=1.5)
-solution = li.robust_svm.least_norm_solution(case)
-theta_star, alpha = solution.theta, solution.multipliers
+theta_star, alpha = least_norm(case)
 attacked = Z - case.c * theta_star * abs(theta_star) / norm(theta_star, 3) ** 2
-scores = attacked @ theta_star
-pd.DataFrame({"z_1": Z[:, 0], "z_2": Z[:, 1], "score after the attack": scores, "α": alpha}).round(3)
-
-# %% [markdown]
-# No score is below 1, and every sample that scores more has $\alpha_i = 0$. Now take the inner product of fact 2 with
-# $\theta^*$. By fact 1 each sample with a price contributes $\alpha_i \cdot 1$, so $\sum_i \alpha_i =
-# \|\theta^*\|_2^2$. We check all three.
-
-# %%
-assert alpha @ abs(scores - 1) <= 1e-6 * alpha.sum()
+assert alpha @ abs(attacked @ theta_star - 1) <= 1e-6 * alpha.sum()
 assert norm(alpha @ attacked - theta_star) <= 1e-3 * norm(theta_star)
-assert math.isclose(alpha.sum(), theta_star @ theta_star, rel_tol=1e-5)
-print(f"θ* = {theta_star.round(3)}, and Σ α_i·(z_i - c·s) = {(alpha @ attacked).round(3)}")
-print(f"‖θ*‖² = {theta_star @ theta_star:.3f}, and Σ α_i = {alpha.sum():.3f}")
+pd.DataFrame({"z_1": Z[:, 0], "z_2": Z[:, 1], "score after the attack": attacked @ theta_star, "α": alpha}).round(3)
 
 # %% [markdown]
-# One case is an illustration. The verdicts on Definition 3.2, Lemma 3.4 and Remark 3.1 rest on a fixed family of sets,
-# in every norm: the paper's four points, scaled into the unit ball, and random ones.
+# Now take the inner product of fact 2 with $\theta^*$. By fact 1 each sample with a price contributes
+# $\alpha_i \cdot 1$, so $\sum_i \alpha_i = \|\theta^*\|_2^2$. We check this and $m(\theta^*) = 1$, scaled to be
+# margins, in which the solver is accurate. This verdict and the next two rest on a fixed family of sets, in every norm:
+# the paper's four points, scaled into the unit ball, and random ones.
+
 
 # %%
-SOLVER = 1e-6  # How far a margin from the solver may be off. It cannot place a radius that is nearer to the margin.
+def definition_3_2(problem, theta, alpha):
+    size = norm(theta)
+    yield Inequality.equal("m(θ*)/‖θ*‖ and 1/‖θ*‖", problem.robust_margin(theta) / size, 1 / size, li.SOLVER)
+    yield Inequality.equal("(Σ multipliers)^(-1/2) and 1/‖θ*‖", alpha.sum() ** -0.5, 1 / size, li.SOLVER)
+
+
 four = li.points.signed(*li.four_points())
 family = [li.points.into_unit_ball(four), *li.points.random_separable_sets(sets, seed)]
-problems = [li.Problem.at_fraction(S, c_fraction, q) for S in family for q in qs if c_fraction < 1 - SOLVER]
-solved = {problem: li.robust_svm.least_norm_solution(problem) for problem in problems}
-
-# %%
+problems = [li.Problem.at_fraction(S, c_fraction, q) for S in family for q in qs if c_fraction < 1 - li.SOLVER]
+solved = [(problem, *least_norm(problem)) for problem in problems]
 claim = "For c < γ_q, problem (8) has a solution θ* with m(θ*) = 1, whose multipliers sum to ‖θ*‖²."
-checks = [check for problem in problems for check in li.robust_svm.certified(problem, solved[problem])]
-report.theorem("Definition 3.2", claim, checks)
+report.theorem("Definition 3.2", claim, [check for each in solved for check in definition_3_2(*each)])
 
 # %% [markdown]
 # ## It is the plain SVM of the balls (Lemma 3.4)
@@ -184,47 +191,36 @@ report.theorem("Definition 3.2", claim, checks)
 # $m$. (Some norms are mistyped. The paper's proof writes $c\|\cdot\|_2$ for $c\|\cdot\|_p$, its set of balls $S(c, q)$
 # has the $p$-norm for the $q$-norm, and its restatement (45) should have $\|\delta_i\|_q$ and $\|\theta\|_2$.)
 #
-# `advbias.robust_svm` solves (10). We draw the balls and the two separators that we know, then its answer.
+# `advbias.robust_svm` solves (10). We draw the balls, the two separators that we know, and its answer. The upper row
+# has the chosen radius, and the lower row one close to the margin.
 
 # %%
+BLUE, GREY, BLACK = (draw.COLOURS[role] for role in ("benign", "guide", "bound"))
 extent = abs(Z).max(axis=0).clip(min=0.75 * abs(Z).max())
 width, height = 1.03 * (extent + advbias.max_margin(X, y, 1).margin)  # Room for any ball: γ_1 is the largest margin.
 
 
-def draw_balls(ax, q, best, c):
-    draw.frame(ax, (-width, width), (-height, height))
-    draw.balls(ax, X, c, q)
-    draw.samples(ax, X, y, s=12)
-    draw.separator(ax, plain.direction, color=draw.COLOURS["benign"], linewidth=1.1, label="plain SVM $u_2$")
-    draw.separator(ax, best.direction, color=draw.COLOURS["bound"], ls=":", label=r"widest $\ell_q$ margin $u_q$")
-
-
-# %%
-def draw_corridor(ax, robust):
-    draw.separator(ax, robust.direction, color=draw.COLOURS["bound"], linewidth=1.3, label="robust SVM $u$")
-    for level, label in ((-robust.margin, None), (robust.margin, "its margin $g$")):
-        draw.separator(ax, robust.direction, level, color=draw.COLOURS["guide"], linewidth=0.7, label=label)
-
-
-# %%
 def panel(ax, q, share):
     """The picture at c = share·γ_q. Returns the numbers behind it."""
     best = advbias.max_margin(X, y, q)
     c = share * best.margin
-    draw_balls(ax, q, best, c)
+    draw.frame(ax, (-width, width), (-height, height))
+    draw.balls(ax, X, c, q)
+    draw.samples(ax, X, y, s=12)
+    draw.separator(ax, plain.direction, color=BLUE, linewidth=1.1, label="plain SVM $u_2$")
+    draw.separator(ax, best.direction, color=BLACK, ls=":", label=r"widest $\ell_q$ margin $u_q$")
     ax.set_title(rf"{draw.norm_label(q)}, $c = {share:g}\,\gamma_q$")
     ax.label_outer()
-    if share >= 1 - SOLVER:
+    if share >= 1 - li.SOLVER:
         return {"q": q, "c": c}  # No corridor is left.
     robust = advbias.robust_svm(X, y, c=c, q=q)
-    draw_corridor(ax, robust)
+    draw.separator(ax, robust.direction, color=BLACK, linewidth=1.3, label="robust SVM $u$")
+    for level, label in ((-robust.margin, None), (robust.margin, "its margin $g$")):
+        draw.separator(ax, robust.direction, level, color=GREY, linewidth=0.7, label=label)
     return {"q": q, "c": c, "g": robust.margin, "angle": angle(robust.direction)}
 
 
-# %% [markdown]
-# The upper row has the chosen radius, and the lower row one close to the margin.
-
-# %% tags=["nbval-ignore-output"]
+# %%
 fig, axes = plt.subplots(2, len(qs), figsize=(np.clip(2.7 * len(qs), 7, 11), 5.7), squeeze=False)
 rows = [panel(axes[i, j], q, share) for i, share in enumerate((c_fraction, 0.9)) for j, q in enumerate(qs)]
 fig.legend(*axes[1, 0].get_legend_handles_labels(), loc="outside upper center", ncols=4)
@@ -238,12 +234,26 @@ report.figure(fig, "li_lemma_3_4", pd.DataFrame(rows), data=f"{points}.", item="
 # large ones it has reached $u_q$, or nearly, while $u_2$ cuts into the diamonds and the squares.
 #
 # The check compares three separate programs: (8), (10), and the Euclidean distance from the origin to the convex hull
-# of the balls around the $z_i$, which is the dual form of a plain SVM margin.
+# of the balls, $\min \|\sum_i a_i z_i + \delta\|_2$ over weights $a$ and $\|\delta\|_q \le c$, which is the dual form
+# of a plain SVM margin.
+
 
 # %%
+def same_direction(name, one, other):
+    return Inequality(name, norm(one / norm(one) - other / norm(other)), 0.0, li.SOLVER_DIRECTION)
+
+
+def lemma_3_4(problem, theta):
+    a, delta = cp.Variable(problem.n, nonneg=True), cp.Variable(problem.d)
+    nearest = a @ problem.Z + problem.c * delta
+    li.solve(cp.Problem(cp.Minimize(cp.norm(nearest, 2)), [cp.sum(a) == 1, li.cone_norm(delta, problem.q) <= 1]))
+    yield Inequality.equal("1/‖θ*‖ and g", 1 / norm(theta), problem.g, li.SOLVER)
+    yield same_direction("θ*/‖θ*‖ and u", theta, problem.u)
+    yield Inequality.equal("distance to the hull of the balls and g", norm(nearest.value), problem.g, li.SOLVER)
+
+
 claim = "The solution of (8) is u/g, where u and g are the direction and margin of the plain SVM of the l_q balls."
-checks = [check for problem in problems for check in li.robust_svm.same_as_max_margin(problem, solved[problem].theta)]
-report.theorem("Lemma 3.4", claim, checks)
+report.theorem("Lemma 3.4", claim, [check for problem, theta, _ in solved for check in lemma_3_4(problem, theta)])
 
 # %% [markdown]
 # ## It is a margin in a mixed norm (Remark 3.1)
@@ -264,19 +274,32 @@ report.theorem("Lemma 3.4", claim, checks)
 # multipliers $g\,\alpha_i$. The solution of (9) is $\theta^*$ shrunk by the factor $1 + c\|\theta^*\|_p$, so the two
 # problems share a direction and not a length. The value of (9) is $1/g$.
 
+
 # %%
+def least_mixed_norm(Z, eta, p):
+    theta = cp.Variable(Z.shape[1])
+    mixed = (cp.norm(theta, 2) + eta * li.cone_norm(theta, p)) / (1 + eta)  # As η is huge near the margin.
+    li.solve(cp.Problem(cp.Minimize(mixed), [Z @ theta >= 1]))
+    return theta.value
+
+
+def remark_3_1(problem, eta):
+    theta = least_mixed_norm(problem.Z, eta, problem.p)
+    yield same_direction("direction of (9) and u", theta, problem.u)
+    value = norm(theta) + eta * norm(theta, problem.p)
+    yield Inequality.equal("1/(value of (9)) and g", 1 / value, problem.g, li.SOLVER)
+
+
 claim = "With the weight η(c) = c/g, the mixed-norm problem (9) has the direction u and the value 1/g."
-checks = [check for problem in problems for check in li.robust_svm.same_as_mixed_norm(problem, problem.c / problem.g)]
-report.theorem("Remark 3.1", claim, checks)
+report.theorem("Remark 3.1", claim, [check for each in problems for check in remark_3_1(each, each.c / each.g)])
 
 # %% [markdown]
 # To picture (9), inflate the ball of the mixed norm until it touches the set of $\theta$ that meet the constraints.
 # We do so for $q = \infty$, where the mixed norm goes from the round $\ell_2$ norm to the diamond of $\ell_1$.
 
 # %%
-gamma_inf = advbias.max_margin(X, y, math.inf).margin
-squares = [li.Problem(Z, share * gamma_inf, math.inf) for share in (0, 0.2, 0.3, 0.75)]
-rows = [[each.c, each.c / each.g, *li.robust_svm.mixed_norm_solution(Z, each.c / each.g, 1)] for each in squares]
+squares = [li.Problem.at_fraction(Z, share, math.inf) for share in (0, 0.2, 0.3, 0.75)]
+rows = [[each.c, each.c / each.g, *least_mixed_norm(Z, each.c / each.g, 1)] for each in squares]
 contacts = pd.DataFrame(rows, columns=["c", "weight", "theta_1", "theta_2"])
 
 
@@ -287,12 +310,12 @@ def draw_allowed(ax, shown):
     low, high = np.minimum(shown.min(axis=0) - pad, -pad / 4), np.maximum(shown.max(axis=0) + pad, pad / 4)
     first, second = np.meshgrid(*np.linspace(low, high, 300).T)
     lowest = (np.stack([first, second], axis=-1) @ Z.T).min(axis=-1)
-    ax.contourf(first, second, lowest, [1, lowest.max(initial=2)], colors=draw.COLOURS["guide"], alpha=0.25)
-    ax.fill([], [], color=draw.COLOURS["guide"], alpha=0.25, label=r"all $z_i\cdot\theta \geq 1$")
+    ax.contourf(first, second, lowest, [1, lowest.max(initial=2)], colors=GREY, alpha=0.25)
+    ax.fill([], [], color=GREY, alpha=0.25, label=r"all $z_i\cdot\theta \geq 1$")
     draw.frame(ax, *zip(low, high, strict=True), r"\theta")
 
 
-# %% tags=["nbval-ignore-output"]
+# %%
 fig, ax = plt.subplots(figsize=(6.4, 3.6))
 dots, circle = contacts[["theta_1", "theta_2"]].to_numpy(), draw.sphere(2)
 draw_allowed(ax, dots)
@@ -312,62 +335,56 @@ report.figure(fig, "li_remark_3_1", contacts, data=f"{points}, q = inf.", item="
 # ## From no adversary to the largest one
 #
 # At $c = 0$ the weight $c/g$ is 0 and $u = u_2$. As $c$ nears $\gamma_q$, $g$ falls to 0, the weight grows without
-# bound, and the $p$-norm takes over. We follow $u$ along the way, and measure its margins on the clean samples.
+# bound, and the $p$-norm takes over. This is a trade. Since $m(u) = g > 0$, the $\ell_q$ margin of $u$ exceeds $c$,
+# which is the robustness that the paper promises. A rising weight in (9) can only shorten $\|\theta\|_p$ and lengthen
+# $\|\theta\|_2$, so the $\ell_q$ margin never falls and the Euclidean one never rises. We follow $u$ along the way.
 
 
 # %%
-def follow(q, shares):
-    """The robust SVM at each share of the margin: a table, and the checks on its margins."""
-    radii = shares * widest[q].margin
-    robust = [advbias.robust_svm(X, y, c=c, q=q) for c in radii]
-    U, g = np.array([each.direction for each in robust]), [each.margin for each in robust]
-    margins = {"lq_margin": li.robust_svm.lq_margin(Z, U, q), "l2_margin": li.robust_svm.lq_margin(Z, U, 2)}
-    table = pd.DataFrame({"q": q, "c_fraction": shares, "c": radii, "g": g, "angle": angle(U), **margins})
-    return table, li.robust_svm.trade_off(Z, q, radii, U)
+def follow(Z, q, shares):
+    along = [li.Problem.at_fraction(Z, share, q) for share in shares]
+    rows = [[s.c, s.g, angle(s.u), (Z @ s.u).min() / norm(s.u, s.p), (Z @ s.u).min()] for s in along]
+    return pd.DataFrame(rows, shares, ["c", "g", "angle", "lq_margin", "l2_margin"]).reset_index(names="c_fraction")
 
 
-paths, path_checks = zip(*(follow(q, np.r_[np.linspace(0, 0.95, 20), 0.999]) for q in qs), strict=True)
+def trade_off(path):
+    yield Inequality("c ≤ l_q margin of u", path.c, path.lq_margin)
+    own, euclidean = path.lq_margin.to_numpy(), path.l2_margin.to_numpy()
+    yield Inequality("l_q margin never falls", own[:-1], own[1:], li.SOLVER_DIRECTION)
+    yield Inequality("l_2 margin never rises", euclidean[1:], euclidean[:-1], li.SOLVER_DIRECTION)
+
+
+paths = {q: follow(Z, q, np.r_[np.linspace(0, 0.95, 20), 0.999]) for q in qs}
+claim = "Hence the l_q margin of u is at least c. As c grows it never falls, and the l_2 margin never rises."
+report.theorem("Lemma 3.4", claim, [check for path in paths.values() for check in trade_off(path)])
 
 
 # %%
-def draw_path(turn, gain, price, q, path):
+fig, (turn, gain, price) = plt.subplots(1, 3, figsize=(10.5, 3.3))
+for q, path in paths.items():
     colour = draw.norm_colour(q)
     turn.plot(path.c_fraction, path.angle, color=colour, label=draw.norm_label(q))
     turn.scatter(1, angle(widest[q].direction), facecolor="white", edgecolor=colour, linewidth=1.5, zorder=3)
     gain.plot(path.c_fraction, path.lq_margin / widest[q].margin, color=colour)
     price.plot(path.c_fraction, path.l2_margin / plain.margin, color=colour)
-    # Else a path that stays put would show the solver's noise, magnified.
-    turn.update_datalim([(0, angle(plain.direction) - 1), (0, angle(plain.direction) + 1)])
-    price.update_datalim([(0, 0.99)])
-
-
-# %% tags=["nbval-ignore-output"]
-fig, (turn, gain, price) = plt.subplots(1, 3, figsize=(10.5, 3.3))
-for q, path in zip(qs, paths, strict=True):
-    draw_path(turn, gain, price, q, path)
-gain.plot([0.85, 1], [0.85, 1], "--", color=draw.COLOURS["bound"], label=r"guarantee $c/\gamma_q$")
+# Else a path that stays put would show the solver's noise, magnified.
+turn.update_datalim([(0, angle(plain.direction) - 1), (0, angle(plain.direction) + 1)])
+price.update_datalim([(0, 0.99)])
+gain.plot([0.85, 1], [0.85, 1], "--", color=BLACK, label=r"guarantee $c/\gamma_q$")
 turn.set(xlabel=r"$c/\gamma_q$", ylabel="angle of u (degrees)", title="Direction; the rings mark $u_q$")
 gain.set(xlabel=r"$c/\gamma_q$", ylabel=r"$\ell_q$ margin of u, over $\gamma_q$", title="What is gained")
 price.set(xlabel=r"$c/\gamma_q$", ylabel=r"$\ell_2$ margin of u, over $\gamma_2$", title="What it costs")
 fig.legend(loc="outside upper center", ncols=len(qs) + 1)
-report.figure(fig, "li_robust_svm_path", pd.concat(paths), data=f"{points}.", item="Lemma 3.4")
+numbers = pd.concat(paths, names=["q"]).droplevel(1)
+report.figure(fig, "li_robust_svm_path", numbers, data=f"{points}.", item="Lemma 3.4")
 
 # %% [markdown]
 # All paths start at $u_2$ and end at their own $u_q$. The $\ell_1$ adversary turns $u$ towards the diagonal, where the
 # weights are equal. The $\ell_3$ and $\ell_\infty$ adversaries turn it towards the axis, where the smaller weight
 # vanishes. The $\ell_2$ adversary does not turn it at all. On these points the smooth $\ell_3$ ball arrives only in
-# the limit, and the two balls with corners arrive early and stay.
+# the limit, and the two balls with corners arrive early and stay. The trade is modest here: even $u_2$ keeps most of
+# the best $\ell_q$ margin.
 #
-# The other two panels show a trade. Since $m(u) = g > 0$, the $\ell_q$ margin of $u$ exceeds $c$, which is the
-# robustness that the paper promises, and which forces that margin up to $\gamma_q$ in the limit. On these points the
-# promise is modest: even $u_2$ keeps most of the best $\ell_q$ margin. A rising weight in (9) can only shorten
-# $\|\theta\|_p$ and lengthen $\|\theta\|_2$, so the one margin never falls and the other never rises.
-
-# %%
-claim = "Hence the l_q margin of u is at least c. As c grows it never falls, and the l_2 margin never rises."
-report.theorem("Lemma 3.4", claim, [check for each in path_checks for check in each])
-
-# %% [markdown]
 # ## Try it: the balls, the limit and the way there
 #
 # Training never solves (8). Gradient descent based adversarial training, or GDAT, starts at $\theta = 0$ and descends
@@ -381,18 +398,16 @@ report.theorem("Lemma 3.4", claim, [check for each in path_checks for check in e
 
 # %%
 step_size = 10.0 ** math.floor(-2 * math.log10(norm(Z, axis=1).max()))
-print(f"h = {step_size:g}")
 
 
-# %%
 def draw_weights(ax, q, theta, limit):
     """The iterates, and the directions u_2, u_q and u. The last is at `limit` degrees."""
     reach = norm(theta, axis=1).max()
     low, high = np.minimum(theta.min(axis=0), 0) - 0.2 * reach, np.maximum(theta.max(axis=0), 0) + 0.2 * reach
     draw.frame(ax, *zip(low, high, strict=True), r"\theta")
-    ax.axline((0, 0), plain.direction, color=draw.COLOURS["benign"], linewidth=1.1)
-    ax.axline((0, 0), advbias.max_margin(X, y, q).direction, color=draw.COLOURS["bound"], linestyle=":")
-    ax.axline((0, 0), slope=math.tan(math.radians(limit)), color=draw.COLOURS["bound"], linewidth=1.3)
+    ax.axline((0, 0), plain.direction, color=BLUE, linewidth=1.1)
+    ax.axline((0, 0), advbias.max_margin(X, y, q).direction, color=BLACK, linestyle=":")
+    ax.axline((0, 0), slope=math.tan(math.radians(limit)), color=BLACK, linewidth=1.3)
     ax.plot(*theta.T, color=draw.norm_colour(q), linewidth=2.4, marker="o", markevery=[-1], label=r"GDAT $\theta^t$")
     ax.set_title(f"u at {limit:z.1f}°, GDAT at {angle(theta[-1]):z.1f}° after {steps:,} steps")
 
@@ -414,7 +429,7 @@ def scene(fig, q, share):
 # and the saved files describe where they start. **Sliders need the kernel that made them.** If they are missing, stand
 # still or show "model not found", as in a notebook that you reopen another day, run the notebook again.
 
-# %% tags=["nbval-ignore-output"]
+# %%
 first_share, first_q = 0.25, math.inf
 radius = ("c / γ_q", [k / 20 for k in range(20)], first_share)
 exponent = ("q", [1, 1.25, 1.5, 2, 3, 5, 10, math.inf], first_q)
@@ -435,8 +450,6 @@ report.figure(fig, "li_robust_svm_gdat", numbers, data=data, item="Lemma 3.4")
 #   $\log t / g$ and $g$ is small.
 #
 # ## An example by hand (Appendix C)
-#
-# This example is the paper's, and does not use the points above.
 #
 # **Statement.** Take $x_1 = (10, 1)$ and $x_2 = -x_1$ with opposite labels, so both signed samples are $z = (10, 1)$.
 # Then $u_2$ points along $z$, and $u_\infty = (1, 0)$ with $\gamma_\infty = 10$. Training with $q = \infty$ and
@@ -493,10 +506,10 @@ runs = pd.concat(errors(h) for h in (0.001, 0.01, 0.1, 1))
 
 # %%
 checks = [
-    Inequality.equal("γ_inf and 10", sharpest.margin, 10, SOLVER),
-    li.robust_svm.same_direction("u_inf and (1, 0)", sharpest.direction, np.array([1.0, 0])),
-    li.robust_svm.same_direction("u and (19, 1)", found[0.5], np.array([19.0, 1])),
-    *(li.robust_svm.same_direction("u and v at five radii", u, np.maximum(z - c, 0)) for c, u in found.items()),
+    Inequality.equal("γ_inf and 10", sharpest.margin, 10, li.SOLVER),
+    same_direction("u_inf and (1, 0)", sharpest.direction, np.array([1.0, 0])),
+    same_direction("u and (19, 1)", found[0.5], np.array([19.0, 1])),
+    *(same_direction("u and v at five radii", u, np.maximum(z - c, 0)) for c, u in found.items()),
     Inequality.equal("err and 0, with sign(0) = +1", errors(0.01, sign_of_zero=1).err, 0),
     Inequality("err ≤ bound, with a clean first step", runs.err, runs.bound),
 ]
@@ -505,20 +518,15 @@ report.theorem("Appendix C example", claim, checks)
 
 
 # %%
-def draw_limits(ax):
-    radii, shown = np.linspace(0, 2, 101), {c: draw.degrees(u) for c, u in found.items() if c <= 2}
-    ax.plot(radii, draw.degrees(np.maximum(z - radii[:, None], 0)), "--", color=draw.COLOURS["bound"], label="by hand")
-    ax.scatter(list(shown), list(shown.values()), color=draw.norm_colour(math.inf), zorder=3, label="solver")
-    ax.set(xlabel="radius c", ylabel="angle of u (degrees)", title=r"From $u_2$ to $u_\infty$")
-    ax.legend()
-
-
-# %% tags=["nbval-ignore-output"]
 fig, (left, right) = plt.subplots(1, 2, figsize=(10, 3.3))
-draw_limits(left)
+radii, shown = np.linspace(0, 2, 101), {c: draw.degrees(u) for c, u in found.items() if c <= 2}
+left.plot(radii, draw.degrees(np.maximum(z - radii[:, None], 0)), "--", color=BLACK, label="by hand")
+left.scatter(list(shown), list(shown.values()), color=draw.norm_colour(math.inf), zorder=3, label="solver")
+left.set(xlabel="radius c", ylabel="angle of u (degrees)", title=r"From $u_2$ to $u_\infty$")
+left.legend()
 for (h, run), colour in zip(runs.groupby("step_size"), draw.shades(runs.step_size.nunique()), strict=True):
     right.loglog(run.t, run.err, color=colour, linewidth=2.4, label=f"$h = {h:g}$")
-    right.loglog(run.t, run.bound, "--", color=draw.COLOURS["bound"], linewidth=0.9, label="bound" if h == 1 else None)
+    right.loglog(run.t, run.bound, "--", color=BLACK, linewidth=0.9, label="bound" if h == 1 else None)
 right.set(xlabel="iteration t", ylabel="err = 1 - cos", title="GDAT at c = 0.5, with a clean first step")
 right.legend(loc="center left", bbox_to_anchor=(1, 0.5))
 data = f"The two points of Appendix C of Li et al., unscaled, q = inf, {steps:,} steps."
@@ -553,8 +561,7 @@ for q in (1, 3, math.inf):
 # ## Limits
 #
 # - All margins are on the training samples. Nothing here speaks of new data.
-# - The paths are drawn for one set in the plane, by default one built to separate the norms. Their shapes depend on the
-#   data, and on the paper's four points they do not move at all.
+# - The paths are drawn for one set in the plane, by default one built to separate the norms.
 # - Where $u_q$ is not unique, the path ends at the one with the widest Euclidean margin, which `advbias.max_margin`
 #   need not return.
 # - The cone solver gives margins to about six digits and directions to about three, and the checks allow that much.

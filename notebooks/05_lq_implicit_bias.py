@@ -31,19 +31,23 @@
 from __future__ import annotations
 
 import math
+from contextlib import suppress
 from functools import partial
 from itertools import combinations
+from typing import Literal
 
 import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 from numpy.linalg import norm
+from scipy.special import softmax
 
 import advbias
 from advbias.notebook import (
     Count,
     Exponent,
     Folder,
+    Inequality,
     NonNegative,
     Positive,
     Report,
@@ -54,10 +58,9 @@ from advbias.notebook import (
 )
 from advbias.papers import li
 
-convergence, lq = li.convergence, li.lq  # The theorems' formulas, and their checks.
-
 # %% tags=["parameters"]
 # Change these first.
+loss: Literal["exponential", "logistic"] = "exponential"  # of every run; the paper has only the first
 c: NonNegative = 0.5  # the radius in Figure 1b
 step_size: Positive = 0.1  # the step size in Figure 1b; the theorems bring their own
 steps: Count = 500_000  # updates in the two experiments; the theorems are checked on a tenth as many
@@ -75,19 +78,30 @@ out: Folder = "outputs/quick"  # where figures and tables go
 check_parameters(globals())
 
 # %% [markdown]
+# The paper's figure and theorems are about the exponential loss. With the logistic loss, $\log(1 + e^{-m})$ in place of
+# $e^{-m}$, the results are our own and stand for no item of the paper.
+
+# %%
+exponential = loss == "exponential"
+report = Report("05_lq_implicit_bias", out, paper="li" if exponential else "")
+
+
+def item(label):
+    return label if exponential else ""
+
+
+# %% [markdown]
 # ## The points
 #
 # These are the paper's four points. Put your own here, and run on from this cell: any points in the plane will do, if a
 # line through the origin separates them. Where the text describes a picture, it describes the one at the defaults.
 
 # %% tags=["points"]
-X = [[-0.5, 1], [-0.5, -1], [-0.75, -1], [2, 1]]
-y = [1, -1, -1, 1]
+X, y = li.four_points()
 
 # %%
 Z, points = li.points.signed(X, y), li.points.describe(X, y)
 unedited = points == li.points.describe(*li.four_points())
-report = Report("05_lq_implicit_bias", out, paper="li")
 
 # %% [markdown]
 # ## The setting
@@ -116,20 +130,24 @@ report = Report("05_lq_implicit_bias", out, paper="li")
 # The paper's theory for $q = \infty$ is an approximation argument, and Figure 1b supports it by experiment: on four
 # points, GDAT with $q = 1000$ and with $q = \infty$ should behave alike and both approach $(0, 1)$. The defaults
 # above are the paper's settings. It gives one step size, so **the first step has that size too**, and not the size 1
-# of the theorems.
-#
-# For other points, err is measured to their own robust SVM for $q = \infty$, if they have one at this radius.
+# of the theorems. We measure err to the robust SVM for $q = \infty$, if the points have one at this radius.
 
 # %%
 boxes = li.Problem(Z, c, math.inf)
-limit = np.array([0.0, 1.0]) if unedited else boxes.u if lq.is_robustly_separable(boxes) else None
+limit = boxes.u if li.lq.is_robustly_separable(boxes) else None
 if limit is None:
     print(f"c = {c:g} is not below the margin {boxes.gamma:.3g}, so there is no robust SVM, and err is skipped.")
 
 
 # %%
+def train(problem, eta, length, first_step_size=1):
+    """GDAT, recorded so that single steps show, and cut short if it overflows."""
+    record = li.convergence.with_successors(length)
+    return li.l2.run_while_finite(problem, eta, record, first_step_size=first_step_size, loss=loss)
+
+
 def measure(q):
-    run = lq.run_while_finite(li.Problem(Z, c, q), step_size, steps, first_step_size=step_size)
+    run = train(li.Problem(Z, c, q), step_size, steps, first_step_size=step_size)
     if run.t[-1] < steps:
         print(f"The run with q = {q:g} overflows, and is cut short. Try a smaller step_size.")
     losses = {"log10 A": run.log_adv_loss / math.log(10), "log10 L": run.log_clean_loss / math.log(10)}
@@ -142,36 +160,28 @@ pair = {q: measure(q) for q in (math.inf, 1000)}
 # %% [markdown]
 # Our rule compares $A$, $L$, $\|\theta\|$ and err at every recorded step. The finding is reproduced if the two runs
 # are within 10% of each other in all four, and both end with err below $10^{-3}$. It is contradicted if they differ
-# by a factor of 2 anywhere.
+# by a factor of 2 anywhere. As err is about half the squared angle, we give the largest ratio of the angles too.
 
 # %%
-if unedited:
-    logs = [run.assign(norm=np.log10(run.norm), err=np.log10(run.err)).drop(columns="q") for run in pair.values()]
-    apart = 10 ** min((logs[0] - logs[1]).abs().max().max(), 300)
-    last = [run.err.iloc[-1] for run in pair.values()]
+logs = [run.assign(norm=np.log10(run.norm), err=np.log10(run.err.clip(lower=1e-32))) for run in pair.values()]
+apart = 10 ** min((logs[0] - logs[1]).drop(columns="q").abs().max().max(), 300)
+in_angle = np.exp(np.subtract(*(np.log(np.arcsin(np.sqrt(10**run.err / 2))) for run in logs)).abs().max())
+last = [run.err.iloc[-1] for run in pair.values()]
+figure_1b = item("Figure 1b") if unedited else ""
+if limit is not None:
     report.finding(
-        "Figure 1b",
-        "GDAT with q = 1000 and with q = inf behave alike, and both approach (0, 1).",
+        figure_1b,
+        "GDAT with q = 1000 and with q = inf behave alike, and both approach ({:z.2g}, {:z.2g}).".format(
+            *limit.round(3)
+        ),
         supported=apart <= 1.1 and max(last) < 1e-3,
         contradicted=apart >= 2,
-        evidence=f"largest ratio between the runs {apart:.3g}; "
-        f"last err {last[0]:.2e} (q = inf), {last[1]:.2e} (q = 1000)",
+        evidence=f"largest ratio between the runs {apart:.3g}, with err as 1 - cos, and between their angles "
+        f"{in_angle:.3g}; last err {last[0]:.2e} (q = inf), {last[1]:.2e} (q = 1000)",
+        paper="li" if figure_1b else "",
     )
-else:
-    print("These are not the paper's points, so the verdict on its figure is skipped.")
-
 
 # %%
-def draw_pair(ax, column, label):
-    for (q, run), style in zip(pair.items(), ({"linewidth": 3.5}, {"linestyle": "--"}), strict=True):
-        ax.plot(run[column], color=draw.norm_colour(q), label=draw.norm_label(q), **style)
-    ax.set(
-        xscale="log", yscale="log" if column == "err" and run.err.any() else "linear", xlabel="step $t$", ylabel=label
-    )
-    ax.minorticks_off()
-
-
-# %% tags=["nbval-ignore-output"]
 labels = {
     "log10 A": r"adversarial loss, $\log_{10} A$",
     "log10 L": r"clean loss, $\log_{10} L$",
@@ -181,11 +191,14 @@ if limit is not None:
     labels["err"] = "err to ({:z.2g}, {:z.2g})".format(*limit.round(3))
 fig, axes = plt.subplots(1, len(labels), figsize=(11, 2.8))
 for ax, (column, label) in zip(axes, labels.items(), strict=True):
-    draw_pair(ax, column, label)
+    for (q, run), style in zip(pair.items(), ({"linewidth": 3.5}, {"linestyle": "--"}), strict=True):
+        ax.plot(run[column], color=draw.norm_colour(q), label=draw.norm_label(q), **style)
+    ax.set(xscale="log", xlabel="step $t$", ylabel=label)
+    ax.set_yscale("log" if column == "err" and run.err.any() else "linear")
+    ax.minorticks_off()
 axes[0].legend()
-about = f"{points}, unscaled; c = {c:g}; {steps:,} steps of size {step_size:g}, the first included."
-numbers = pd.concat(pair.values()).reset_index()
-report.figure(fig, "li_figure_1b", numbers, data=about, item="Figure 1b" if unedited else "")
+about = f"{points}, unscaled; {loss} loss; c = {c:g}; {steps:,} steps of size {step_size:g}, the first included."
+report.figure(fig, "li_figure_1b", pd.concat(pair.values()).reset_index(), data=about, item=figure_1b)
 
 # %% [markdown]
 # At the paper's settings the two runs can hardly be told apart. After a slow start the losses fall as powers of $t$,
@@ -198,8 +211,8 @@ report.figure(fig, "li_figure_1b", numbers, data=about, item="Figure 1b" if uned
 #
 # Take one support vector $z = (0.5, 0.4)$ and $q = \infty$. Then $u_2$ points at $z$. The direction $u_\infty$ puts
 # all its weight on the larger coordinate. For $c < 0.4$, the robust SVM points at $z - (c, c)$, the corner of the
-# square around $z$ that is nearest the origin. The set `li.points.three_directions()` has this support vector in both
-# classes, and two samples further out. We solve for the three directions, and give each as an angle.
+# square around $z$ that is nearest the origin. Our set has this support vector in both classes, and two samples further
+# out. If your own points set the three directions a degree apart or more, we use them instead, in the unit disc.
 
 
 # %%
@@ -208,24 +221,18 @@ def candidates(X, y):
     widest = advbias.max_margin(X, y, q=math.inf)
     problem = li.Problem(li.points.signed(X, y), c_fraction * widest.margin, math.inf)
     found = {"u_2": advbias.max_margin(X, y, q=2).direction, "u_inf": widest.direction}
-    return problem, (found | {"u": problem.u} if lq.is_robustly_separable(problem) else found)
+    return problem, (found | {"u": problem.u} if li.lq.is_robustly_separable(problem) else found)
 
 
-# %% [markdown]
-# If your own points set the directions a degree apart or more, we use them instead, scaled into the unit disc.
-
-# %%
 scaled = np.divide(X, norm(Z, axis=1).max())
 cosines = [a @ b / (norm(a) * norm(b)) for a, b in combinations(candidates(scaled, y)[1].values(), 2)]
 distinct = max(cosines) <= math.cos(math.radians(1))
-X3, y3 = (scaled, y) if distinct else li.points.three_directions()
+ours = np.array([[0.5, 0.4], [0.9, 0.35], [-0.5, -0.4], [-0.7, -0.7]]), np.array([1, 1, -1, -1])
+X3, y3 = (scaled, y) if distinct else ours
 about_three = f"{points} in the unit disc" if distinct else "Four fixed points with support vectors ±(0.5, 0.4)"
-print(points, "tell the directions apart." if distinct else "do not tell all three apart, so we use our own set.")
-
-# %%
 squares, targets = candidates(X3, y3)
 angle = partial(draw.degrees, near=draw.degrees(targets["u_2"]))  # So that no path jumps from 180° to -180°.
-print(f"c = {squares.c:.3g}:", ", ".join(f"{name} at {angle(v):z.1f}°" for name, v in targets.items()))
+print(f"{about_three}:", ", ".join(f"{name} at {angle(v):z.1f}°" for name, v in targets.items()))
 
 # %% [markdown]
 # Now we train with and without the adversary, with steps of size 1. The rule: GDAT has found $u$ if it ends at least
@@ -235,19 +242,17 @@ print(f"c = {squares.c:.3g}:", ", ".join(f"{name} at {angle(v):z.1f}°" for name
 
 # %%
 paths = {
-    "gradient descent": advbias.gdat(X3, y3, c=0, q=math.inf, step_size=1, steps=steps),
-    "GDAT": lq.run_while_finite(squares, 1, steps),
+    "gradient descent": advbias.gdat(X3, y3, c=0, q=math.inf, step_size=1, steps=steps, loss=loss),
+    "GDAT": train(squares, 1, steps),
 }
 off = {name: abs(angle(paths["GDAT"].theta[-1]) - angle(v)) for name, v in targets.items()}
 ends = ", ".join(f"{gap:.1f}° from {name}" for name, gap in off.items())
-
-# %%
 to_u, to_others = off.get("u", math.nan), min(off["u_2"], off["u_inf"])
 if distinct:
     print(f"GDAT ends {ends}. The verdict is skipped.")
 else:
     report.finding(
-        "Theorem 3.4",
+        item("Theorem 3.4"),
         "GDAT with q = inf heads for the robust SVM, which can differ from both u_2 and u_inf.",
         supported=5 * to_u <= to_others,
         contradicted=to_u > to_others + 1,
@@ -288,7 +293,7 @@ def draw_turns(ax, clock, **axis):
     ax.minorticks_off()
 
 
-# %% tags=["nbval-ignore-output"]
+# %%
 fig, (left, middle, right) = plt.subplots(1, 3, figsize=(11, 3.7))
 draw_separators(left)
 draw_turns(middle, lambda run: run.t, xscale="log", xlabel="step $t$")
@@ -296,8 +301,8 @@ draw_turns(right, lambda run: 1 / run.norm, xlim=(0.3, 0), xlabel=r"$1/\|\theta\
 middle.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=2)
 for name, v in targets.items():
     right.annotate(NAMES[name], (1.02, angle(v)), xycoords=("axes fraction", "data"), va="center", color=COLOURS[name])
-about = f"{about_three}; q = inf, c = {squares.c:.3g}; {steps:,} steps of size 1."
-report.figure(fig, "li_three_directions", turns, data=about, item="Theorem 3.4")
+about = f"{about_three}; {loss} loss; q = inf, c = {squares.c:.3g}; {steps:,} steps of size 1."
+report.figure(fig, "li_three_directions", turns, data=about, item=item("Theorem 3.4"))
 
 # %% [markdown]
 # On the left, the separator of $u_2$ is furthest from the samples in Euclidean distance, and the vertical one is
@@ -318,22 +323,23 @@ report.figure(fig, "li_three_directions", turns, data=about, item="Theorem 3.4")
 # paper's (28) and (29) lack their $1/n$, and (28) has $u_2$ for $u$. Both are typos.)
 #
 # The theorems assume $\|z_i\| \le 1$. We check them on the points at the top, scaled to fit, and on random separable
-# sets, in each norm.
+# sets, in each norm. They assume the exponential loss too, so runs on the other are drawn but not checked.
 
 # %%
 family = [li.points.into_unit_ball(Z), *li.points.random_separable_sets(sets, seed)]
 problems = [li.Problem.at_fraction(S, c_fraction, q) for q in qs for S in family]
-inside = [problem for problem in problems if lq.is_robustly_separable(problem)]
-horizon = max(steps // 10, 2)
+separable = [problem for problem in problems if li.lq.is_robustly_separable(problem)]
+inside, horizon = separable if exponential else [], max(steps // 10, 2)
+about_loss = "exponential loss" if exponential else f"{loss} loss, against the exponential loss's bounds"
 about_sets = f"{points} in the unit ball and {sets} random sets (seed {seed})"
-about_family = f"{about_sets}; c = {c_fraction:g} of the margin; {horizon:,} steps"
+about_family = f"{about_sets}; {about_loss}; c = {c_fraction:g} of the margin; {horizon:,} steps"
 
 # %% [markdown]
 # The lemma is tried at random $\theta$ of very different lengths.
 
 # %%
 rng, lengths = np.random.default_rng(seed), np.geomspace(0.01, 100, 400)[:, None]
-checks = [convergence.acute_angle(problem, rng.normal(size=(400, problem.d)) * lengths) for problem in inside]
+checks = [li.convergence.acute_angle(problem, rng.normal(size=(400, problem.d)) * lengths) for problem in inside]
 pulls = squares.pull(rng.normal(size=(400, 2)) * lengths)  # For the next figure.
 report.theorem("Lemma C.1", "⟨-∇A, u⟩ ≥ g·A at every θ, for every q.", checks)
 
@@ -356,11 +362,11 @@ report.theorem("Lemma C.1", "⟨-∇A, u⟩ ≥ g·A at every θ, for every q.",
 #
 # Neither statement restricts the step size, so we use $\eta^0 = 1$ and $\eta = 0.5$ for every $q$.
 
-# %% tags=["nbval-ignore-output"]
-free = {problem: lq.run_while_finite(problem, 0.5, horizon) for problem in inside}
-checks = [convergence.away_from_origin(run, floor=problem.g) for problem, run in free.items()]
-checks += [convergence.steady_progress(problem, run) for problem, run in free.items()]
-checks += [lq.logarithmic_progress(problem, run, 0.5) for problem, run in free.items()]
+# %%
+free = {problem: train(problem, 0.5, horizon) for problem in separable}
+checks = [li.convergence.away_from_origin(free[problem], floor=problem.g) for problem in inside]
+checks += [li.convergence.steady_progress(problem, free[problem]) for problem in inside]
+checks += [li.lq.logarithmic_progress(problem, free[problem], 0.5) for problem in inside]
 report.theorem("Corollary C.1", "‖θ^t‖ ≥ η⁰·g for t ≥ 1; indeed g·⟨θ^t, u⟩ ≥ log(1 + η·g²·(t - 1)/n).", checks)
 
 # %% [markdown]
@@ -368,28 +374,26 @@ report.theorem("Corollary C.1", "‖θ^t‖ ≥ η⁰·g for t ≥ 1; indeed g·
 
 
 # %%
-def draw_runs(ax, runs, ratio, ylabel, **scales):
+def draw_runs(ax, runs, ratio, ylabel):
     """One line for each run, coloured by q, and the level 1 that bounds them. Returns what it drew."""
     curves = []
     for problem, run in runs.items():
-        t, theta, q = run.t[1:], run.theta[1:], problem.q  # P_1 = 0 has no place on a logarithmic axis.
-        columns = {"set": problems.index(problem) % len(family), "q": q}
+        t, q = run.t[1:], problem.q  # P_1 = 0 has no place on a logarithmic axis.
         style = {"color": draw.norm_colour(q), "linewidth": 0.8, "alpha": 0.7, "label": draw.norm_label(q)}
-        curves.append(draw.Curve(t, ratio(problem, t, theta), columns, style))
+        columns = {"set": problems.index(problem) % len(family), "q": q}
+        curves.append(draw.Curve(t, ratio(problem, run)[1:], columns, style))
     numbers = draw.family(ax, curves, ylabel)
     ax.axhline(1, color=draw.COLOURS["bound"], linestyle="--", label="bound")
-    ax.set(**scales)
     return numbers
 
 
-# %%
 def legend_beside(fig, ax):
     entries = {name: handle for handle, name in zip(*ax.get_legend_handles_labels(), strict=True)}
     fig.legend(entries.values(), entries.keys(), loc="outside right upper")
 
 
-def progress_ratio(problem, t, theta):
-    return lq.progress_floor(problem, t, 0.5) / (problem.g * theta @ problem.u)
+def sides(check):
+    return check.lhs / check.rhs
 
 
 # %%
@@ -405,15 +409,16 @@ def draw_pulls(ax):
         ax.annotate("$gu$", (0, 0), (-8, 8), textcoords="offset points")
 
 
-# %% tags=["nbval-ignore-output"]
+# %%
 fig, (left, right) = plt.subplots(1, 2, figsize=(9.5, 3.7))
 draw_pulls(left)
 ylabel = r"$P_t \,/\, g \langle \theta^t, u \rangle$"
-drawn = draw_runs(right, free, progress_ratio, ylabel, title="Corollary C.1, in the form (ii)")
+drawn = draw_runs(right, free, lambda s, run: sides(li.lq.logarithmic_progress(s, run, 0.5)), ylabel)
+right.set_title("Corollary C.1, in the form (ii)")
 legend_beside(fig, right)
 numbers = pd.concat([drawn, pd.DataFrame(pulls, columns=["pull_1", "pull_2"])])
-about = f"Left: the points with three directions, q = inf, c = {squares.c:.3g}. Right: {about_family} of size 0.5."
-report.figure(fig, "li_lemma_c_1", numbers, data=about, item="Lemma C.1")
+about = f"Left: the exponential loss's pull on the points with three directions, q = inf, c = {squares.c:.3g}. "
+report.figure(fig, "li_lemma_c_1", numbers, data=f"{about}Right: {about_family} of size 0.5.", item=item("Lemma C.1"))
 
 # %% [markdown]
 # On the left, each dot is the pull at one $\theta$. None crosses the dashed line at distance $g$ from the origin, and
@@ -431,7 +436,22 @@ report.figure(fig, "li_lemma_c_1", numbers, data=about, item="Lemma C.1")
 # Then $A_t = O(\log^2 t / (t \eta g^2))$. With the constants of the proof, its (39), for $t \ge 2$
 #
 # $$A_t \le \frac1t + \frac{\log^2 t / g^2 + (1 + c\sqrt d)^2}{t \eta}.$$
-#
+
+
+# %%
+def m_p(problem):
+    c, d, p = problem.c, problem.d, problem.p
+    return (1 + c * math.sqrt(d)) ** 2 + c * (p - 1) * d ** ((3 * p - 2) / (2 * p - 2)) / problem.g
+
+
+def printed_step(problem):
+    """None where the theorem has no step, or m_p is beyond float64."""
+    if 1 < problem.q < math.inf:
+        with suppress(OverflowError):
+            return min(1.0, math.exp(problem.g**2 - problem.c * math.sqrt(problem.d)) / m_p(problem)) or None
+
+
+# %% [markdown]
 # **Why.** Where $\|\theta\| \ge g$, which by the corollary is wherever GDAT goes, the proof bounds the curvature of $A$
 # by $m_p A$. The step is small enough that $\eta\, m_p A_1 \le 1$, so every step descends, which is the paper's (37):
 #
@@ -441,48 +461,56 @@ report.figure(fig, "li_lemma_c_1", numbers, data=about, item="Lemma C.1")
 # $1/t$.
 #
 # The proof's own estimate of $A_1$ asks for a step $e$ times smaller than the theorem's. The theorem's is enough. Split
-# each $z_i$ into its part along $u_2$, which is at least $\gamma_2$, and the rest $b_i$, with mean $\bar b$. The first
-# iterate is the mean of the $z_i$, so $z_i \cdot \theta^1 \ge \gamma_2^2 + b_i \cdot \bar b$. The last term can be
-# negative for one sample, but it does no harm on average, since $e^{-x} \le 1 - x + x^2$ for $|x| \le 1$:
-#
-# $$\frac1n \sum_i e^{-b_i \cdot \bar b} \le 1 - \|\bar b\|^2 + \frac1n \sum_i (b_i \cdot \bar b)^2 \le 1.$$
-#
-# With $\|\theta^1\|_p \le \sqrt d$ this gives $A_1 \le e^{c\sqrt d - \gamma_2^2}$, and $\gamma_2 \ge g$.
+# each $z_i$ into its part along $u_2$, which is at least $\gamma_2 \ge g$, and the rest $b_i$, with mean $\bar b$. Then
+# $z_i \cdot \theta^1 \ge \gamma_2^2 + b_i \cdot \bar b$. As $e^{-x} \le 1 - x + x^2$ for $|x| \le 1$, the mean of the
+# $e^{-b_i \cdot \bar b}$ is at most 1. And $\|\theta^1\|_p \le \sqrt d$, so $A_1 \le e^{c\sqrt d - \gamma_2^2}$.
 #
 # The printed bound is too loose to test much. Putting Lemma C.1 into the descent inequality gives
 # $A_{t+1} \le A_t - \eta g^2 A_t^2 / 2$, and from it a sharper bound without the logarithm, which we call B1:
 #
 # $$A_t \le \frac{1}{1/A_1 + \eta g^2 (t - 1)/2}.$$
 #
+# The curvature is the largest eigenvalue of $\nabla^2 A / A$. With the samples' shares $w_i$ of the loss, and
+# $s = \nabla \|\theta\|_p$, that matrix is $\sum_i w_i (z_i - cs)(z_i - cs)^\top + c\, \nabla^2 \|\theta\|_p$.
+
+
+# %%
+def bounded_curvature(problem, theta):
+    p, size = problem.p, norm(theta, problem.p, axis=1)[:, None]
+    s = np.sign(theta) * (abs(theta) / size) ** (p - 1)
+    attacked = problem.Z - problem.c * s[:, None]
+    spread = np.einsum("ki,kia,kib->kab", softmax(-theta @ problem.Z.T, axis=1), attacked, attacked)
+    bend = np.eye(problem.d) * ((abs(theta) / size) ** (p - 2))[:, None] - s[:, None] * s[:, :, None]
+    hessians = spread + problem.c * (p - 1) * bend / size[:, None]
+    return Inequality("curvature ≤ m_p", np.linalg.eigvalsh(hessians)[:, -1], m_p(problem))
+
+
+# %% [markdown]
 # We run each problem at the largest step that the theorem allows. For $q \le 2$ we check every link of the proof.
 
 # %%
-eta = {problem: size for problem in problems if (size := lq.printed_step_size(problem))}
-runs = {problem: lq.run_while_finite(problem, eta[problem], horizon) for problem in eta}
-proved = [problem for problem in runs if problem.q <= 2]
-unproved = [problem for problem in runs if problem.q > 2]
-
-# %%
-links = (convergence.descent, convergence.printed_rate, convergence.sharp_rate)
-checks = [lq.bounded_curvature(problem, runs[problem].theta) for problem in proved]
-checks += [link(problem, runs[problem], eta[problem]) for problem in proved for link in links]
+eta = {problem: size for problem in separable if (size := printed_step(problem))}
+runs = {problem: train(problem, eta[problem], horizon) for problem in eta}
+proved = [(problem, runs[problem], eta[problem]) for problem in runs if problem in inside and problem.q <= 2]
+unproved = [(problem, runs[problem], eta[problem]) for problem in runs if problem in inside and problem.q > 2]
+links = (li.convergence.descent, li.convergence.printed_rate, li.convergence.sharp_rate)
+checks = [bounded_curvature(problem, run.theta) for problem, run, _ in proved]
+checks += [link(*case) for case in proved for link in links]
 report.theorem("Theorem 3.3", "For 1 < q ≤ 2 every step descends, and A_t obeys (39) and the sharper B1.", checks)
 
 
 # %%
 def loss_over(bound):
-    return lambda problem, t, theta: np.exp(problem.log_adv_loss(theta)) / bound(problem, t, eta[problem])
+    return lambda problem, run: np.exp(run.log_adv_loss) / bound(problem, run.t, eta[problem])
 
 
-# %% tags=["nbval-ignore-output"]
 fig, axes = plt.subplots(1, 2, figsize=(9.5, 3.3), sharey=True)
-numbers = [
-    draw_runs(axes[0], runs, loss_over(convergence.printed_loss_bound), "$A_t$ / printed bound", yscale="log"),
-    draw_runs(axes[1], runs, loss_over(convergence.sharp_loss_bound), "$A_t$ / B1"),
-]
+numbers = [draw_runs(axes[0], runs, loss_over(li.convergence.printed_loss_bound), "$A_t$ / printed bound")]
+numbers += [draw_runs(axes[1], runs, loss_over(li.convergence.sharp_loss_bound), "$A_t$ / B1")]
+axes[0].set_yscale("log")
 legend_beside(fig, axes[0])
-about = f"{about_family} of the largest size that Theorem 3.3 allows."
-report.figure(fig, "li_theorem_3_3", pd.concat(numbers), data=about, item="Theorem 3.3")
+about_runs = f"{about_family} of the largest size that Theorem 3.3 allows."
+report.figure(fig, "li_theorem_3_3", pd.concat(numbers), data=about_runs, item=item("Theorem 3.3"))
 
 # %% [markdown]
 # The printed bound is loose by orders of magnitude. B1 starts exact and stays within a small factor: the
@@ -494,36 +522,24 @@ report.figure(fig, "li_theorem_3_3", pd.concat(numbers), data=about, item="Theor
 # The Hessian of $\|\theta\|_p$ has the diagonal terms $(p - 1)\, |\theta_j|^{p-2} / \|\theta\|_p^{p-1}$. The proof
 # bounds them by way of the largest coordinate, which is right for $p \ge 2$. For $q > 2$ the exponent $p - 2$ is
 # negative, and the *smallest* coordinate matters. The curvature is then unbounded near each axis, however far
-# from the origin. One sample is enough to see it.
-
-# %%
-single = li.Problem(np.array([[1.0, 0.0]]), c=0.5, q=3)
-near_axis = lq.bounded_curvature(single, np.array([[1, 1e-4]]))
-near_axis
-
-# %% [markdown]
-# This is more than a loose end in the estimate: steps near an axis do overshoot. In the next run the loss rises,
+# from the origin, and steps near an axis do overshoot. One sample is enough to see each. In the run the loss rises,
 # although the step is the theorem's divided by $e$, which is the more cautious size in the proof's (35).
 
 # %%
-kinked = li.Problem(np.array([[0.9, 0.01]]), c=0.8, q=10)
-cautious = convergence.lq_step_size(kinked) / math.e
-zigzag = kinked.run(cautious, 20, record=range(1, 21))
-
-# %%
-report.counter_example(
-    "Theorem 3.3",
-    "Two steps of the proof, for q > 2: the Hessian bound (z = (1, 0), q = 3, c = 0.5, θ = (1, 1e-4)) "
-    "and the descent (37) (z = (0.9, 0.01), q = 10, c = 0.8). This says nothing against the rate.",
-    [near_axis, convergence.descent(kinked, zigzag, cautious)],
-    of="proof",
-)
+single, kinked = li.Problem(np.array([[1.0, 0.0]]), c=0.5, q=3), li.Problem(np.array([[0.9, 0.01]]), c=0.8, q=10)
+cautious = printed_step(kinked) / math.e
+zigzag = train(kinked, cautious, 20)
+claim = "Two steps of the proof, for q > 2: the Hessian bound (z = (1, 0), q = 3, c = 0.5, θ = (1, 1e-4)) "
+claim += "and the descent (37) (z = (0.9, 0.01), q = 10, c = 0.8). This says nothing against the rate."
+if exponential:
+    checks = [bounded_curvature(single, np.array([[1, 1e-4]])), li.convergence.descent(kinked, zigzag, cautious)]
+    report.counter_example("Theorem 3.3", claim, checks, of="proof")
 
 
 # %%
 def draw_curvature(ax, q):
-    problem, heights = li.Problem(single.Z, single.c, q), np.geomspace(1e-6, 1, 100)
-    ratio = lq.curvature(problem, np.stack([np.ones(100), heights], axis=1)) / convergence.lq_curvature(problem)
+    heights = np.geomspace(1e-6, 1, 100)
+    ratio = sides(bounded_curvature(li.Problem(single.Z, single.c, q), np.stack([np.ones(100), heights], axis=1)))
     ax.loglog(heights, ratio, color=draw.norm_colour(q), label=draw.norm_label(q))
     ax.set(xlabel=r"$\theta_2$, at $\theta_1 = 1$", ylabel="curvature / $m_p$")
     ax.minorticks_off()
@@ -532,23 +548,17 @@ def draw_curvature(ax, q):
 
 # %%
 hops = pd.DataFrame({"q": 10, "t": zigzag.t, "theta_2": zigzag.theta[:, 1], "A": np.exp(zigzag.log_adv_loss)})
-
-
-def draw_hops(ax, values, label):
-    ax.plot(hops.t, values, "o-", color=draw.norm_colour(10), markersize=3)
-    ax.axhline(0, color=draw.COLOURS["guide"], linewidth=0.8)
-    ax.set(xlabel="step $t$", title=draw.norm_label(10), ylabel=label, xticks=[1, 5, 10, 15, 20])
-
-
-# %% tags=["nbval-ignore-output"]
 fig, (left, middle, right) = plt.subplots(1, 3, figsize=(11, 3))
 numbers = [draw_curvature(left, q) for q in (1.5, 2, 3)]
 left.axhline(1, color=draw.COLOURS["bound"], linestyle="--", label="bound")
 left.legend(ncols=2)
-draw_hops(middle, hops.theta_2, r"$\theta_2$")
-draw_hops(right, hops.A.diff(), "$A_t - A_{t-1}$")
-about = f"Left: z = (1, 0), c = 0.5. Middle and right: z = (0.9, 0.01), q = 10, c = 0.8, steps of {cautious:.3g}."
-report.figure(fig, "li_theorem_3_3_gap", pd.concat([*numbers, hops]), data=about, item="Theorem 3.3")
+for ax, values, label in ((middle, hops.theta_2, r"$\theta_2$"), (right, hops.A.diff(), "$A_t - A_{t-1}$")):
+    ax.plot(hops.t, values, "o-", color=draw.norm_colour(10), markersize=3)
+    ax.axhline(0, color=draw.COLOURS["guide"], linewidth=0.8)
+    ax.set(xlabel="step $t$", title=draw.norm_label(10), ylabel=label, xticks=[1, 5, 10, 15, 20])
+about = "Left: z = (1, 0), c = 0.5, exponential loss. Middle and right: z = (0.9, 0.01), q = 10, c = 0.8, "
+about += f"{loss} loss, steps of {cautious:.3g}."
+report.figure(fig, "li_theorem_3_3_gap", pd.concat([*numbers, hops]), data=about, item=item("Theorem 3.3"))
 
 # %% [markdown]
 # On the left, the curvature for $q = 3$ passes the bound as $\theta$ nears the axis. In the other panels $\theta_2$
@@ -562,9 +572,16 @@ report.figure(fig, "li_theorem_3_3_gap", pd.concat([*numbers, hops]), data=about
 #
 # The paper takes $w = u \log t / g$. The nearer point $w = u \log(1 + \eta g^2 t)/g$ makes it a sharp check.
 
-# %% tags=["nbval-ignore-output"]
-links = (convergence.comparison_rate, convergence.printed_rate)
-checks = [link(problem, runs[problem], eta[problem]) for problem in unproved for link in links]
+
+# %%
+def comparison_rate(problem, run, eta):
+    t, theta = li.convergence.since(run, 2)
+    w = np.outer(np.log1p(eta * problem.g**2 * t) / problem.g, problem.u)
+    bound = np.exp(problem.log_adv_loss(w)) + norm(problem.Z.mean(axis=0) - w, axis=1) ** 2 / (2 * eta * (t - 1))
+    return Inequality("A ≤ (38) at a nearer point", np.exp(problem.log_adv_loss(theta)), bound)
+
+
+checks = [link(*case) for case in unproved for link in (comparison_rate, li.convergence.printed_rate)]
 claim = "For 2 < q < inf, at the printed step size, A_t obeys (38) and (39)."
 report.theorem("Theorem 3.3", claim, checks, proof="none")
 
@@ -584,52 +601,47 @@ report.theorem("Theorem 3.3", claim, checks, proof="none")
 # With (ii), $\mathrm{err}_t \le C / P_t$.
 #
 # The constant is of order $1 + \log n$, as in the paper's (46), and for $n \ge 2$ that is $O(\log n)$. Only for a
-# single sample does the 1 matter, since the error is not zero there:
-
-# %%
-alone = li.Problem(np.array([[0.8, 0.4]]), c=0.2, q=1.5)
-end = alone.run(convergence.lq_step_size(alone), 10**6).theta[-1]
-print(f"n = 1, q = 1.5: err = {li.direction_error(end, alone.u):.1e} after a million steps")
-
-# %% [markdown]
-# We check each link: the price of distance, (ii), the bound $C$, and the bound on err.
+# single sample does the 1 matter, since the error is not zero there. We check each link: the price of distance, (ii),
+# the bound $C$, and the bound on err.
 
 
 # %%
-def direction_checks(group):
-    checks = [convergence.distance_is_paid_for(problem, runs[problem].theta) for problem in group]
-    checks += [lq.logarithmic_progress(problem, runs[problem], eta[problem]) for problem in group]
-    checks += [lq.bounded_deficit(problem, runs[problem]) for problem in group]
-    return checks + [lq.direction_rate(problem, runs[problem], eta[problem]) for problem in group]
+def C(problem):
+    return 1 + math.log(problem.n * problem.first_loss) + problem.g * norm(problem.Z.mean(axis=0))
 
 
-# %% tags=["nbval-ignore-output"]
-claim = "err = O(log n/log t), for n ≥ 2."
-report.theorem("Theorem 3.4", f"For 1 < q ≤ 2, {claim}", direction_checks(proved))
-checks = direction_checks(unproved)
-report.theorem("Theorem 3.4", f"For 2 < q < inf, at the printed step size, {claim}", checks, proof="none")
+def bounded_deficit(problem, run):
+    return Inequality("g‖θ‖ - m(θ) ≤ C", li.lq.margin_deficit(problem, run.theta), C(problem), li.SOLVER)
+
+
+def direction_rate(problem, run, eta):
+    err, P = li.direction_error(run.theta, problem.u), li.lq.progress_floor(problem, run.t, eta)
+    return Inequality("err·P ≤ C", err * P, C(problem), li.SOLVER)
+
+
+def theorem_3_4(problem, run, eta):
+    yield li.convergence.distance_is_paid_for(problem, run.theta)
+    yield li.lq.logarithmic_progress(problem, run, eta)
+    yield bounded_deficit(problem, run)
+    yield direction_rate(problem, run, eta)
 
 
 # %%
-def deficit_ratio(problem, t, theta):
-    return lq.margin_deficit(problem, theta) / lq.deficit_allowed(problem)
+claim = "For 1 < q ≤ 2, err = O(log n/log t), for n ≥ 2."
+report.theorem("Theorem 3.4", claim, [check for case in proved for check in theorem_3_4(*case)])
 
+# %%
+claim = "For 2 < q < inf, at the printed step size, err = O(log n/log t), for n ≥ 2."
+report.theorem("Theorem 3.4", claim, [check for case in unproved for check in theorem_3_4(*case)], proof="none")
 
-def error_ratio(problem, t, theta):
-    return (
-        li.direction_error(theta, problem.u) * lq.progress_floor(problem, t, eta[problem]) / lq.deficit_allowed(problem)
-    )
-
-
-# %% tags=["nbval-ignore-output"]
-fig, axes = plt.subplots(1, 2, figsize=(9.5, 3.3))
-numbers = [
-    draw_runs(axes[0], runs, deficit_ratio, r"$(g\|\theta^t\| - m(\theta^t)) \,/\, C$"),
-    draw_runs(axes[1], runs, error_ratio, r"err$_t \,/\, (C / P_t)$", yscale="log", ylim=(1e-5, 2)),
-]
-legend_beside(fig, axes[0])
-about = f"{about_family} of the largest size that Theorem 3.3 allows."
-report.figure(fig, "li_theorem_3_4", pd.concat(numbers), data=about, item="Theorem 3.4")
+# %%
+fig, (left, right) = plt.subplots(1, 2, figsize=(9.5, 3.3))
+labels = r"$(g\|\theta^t\| - m(\theta^t)) \,/\, C$", r"err$_t \,/\, (C / P_t)$"
+numbers = [draw_runs(left, runs, lambda s, run: sides(bounded_deficit(s, run)), labels[0])]
+numbers += [draw_runs(right, runs, lambda s, run: sides(direction_rate(s, run, eta[s])), labels[1])]
+right.set(yscale="log", ylim=(1e-5, 2))
+legend_beside(fig, left)
+report.figure(fig, "li_theorem_3_4", pd.concat(numbers), data=about_runs, item=item("Theorem 3.4"))
 
 # %% [markdown]
 # The deficit in margin stays bounded, as the proof says. The bound on err is far looser, and for much of these runs it
@@ -672,16 +684,18 @@ report.figure(fig, "li_theorem_3_4", pd.concat(numbers), data=about, item="Theor
 # the point $w = \theta^t + u$, and the bound on err rests on (ii) as well.
 
 # %%
-safe = {problem: lq.any_q_step_size(problem) for problem in inside}
-safe_runs = [(problem, lq.run_while_finite(problem, size, horizon), size) for problem, size in safe.items()]
+safe = {problem: li.lq.any_q_step_size(problem) for problem in inside}
+safe_runs = [(problem, train(problem, size, horizon), size) for problem, size in safe.items()]
 every_q = "For every q in [1, inf], with η ≤ g/(e·A_1·(1 + c√d)³)"
 
-# %% tags=["nbval-ignore-output"]
-checks = [check for each in safe_runs for check in (lq.convex_step(*each), *lq.any_q_loss_checks(*each))]
+# %%
+checks = [check for each in safe_runs for check in (li.lq.convex_step(*each), *li.lq.any_q_loss_checks(*each))]
 report.theorem("Theorem 3.3", f"{every_q}, A_t = O(log²t/(t·η·g²)).", checks, proof="corrected")
 
-# %% tags=["nbval-ignore-output"]
-checks = [check for each in safe_runs for check in (lq.logarithmic_progress(*each), *lq.any_q_direction_checks(*each))]
+# %%
+checks = [
+    check for each in safe_runs for check in (li.lq.logarithmic_progress(*each), *li.lq.any_q_direction_checks(*each))
+]
 claim = f"{every_q}, err ≤ (1/2 + log n)/log(1 + η·g²·(t - 1)/n)."
 report.theorem("Theorem 3.4", claim, checks, proof="corrected")
 
@@ -691,10 +705,10 @@ report.theorem("Theorem 3.4", claim, checks, proof="corrected")
 
 # %%
 halfway = [li.Problem.at_fraction(family[0], 0.5, q) for q in (1, 1.1, 2, 3, 10, 1000, math.inf)]
-rows = [[problem.q, lq.printed_step_size(problem), lq.any_q_step_size(problem)] for problem in halfway]
+rows = [[problem.q, printed_step(problem), li.lq.any_q_step_size(problem)] for problem in halfway]
 table = pd.DataFrame(rows, columns=["q", "printed step", "step for every q"])
-about = f"{points} in the unit ball; c = 0.5 of the margin."
-report.table(table, "li_lq_step_sizes", data=about, item="Theorem 3.3")
+about = f"{points} in the unit ball; c = 0.5 of the margin. Both steps are for the exponential loss."
+report.table(table, "li_lq_step_sizes", data=about, item=item("Theorem 3.3"))
 print(table.to_string(index=False, na_rep="none", float_format="{:.2g}".format, formatters={"q": "{:g}".format}))
 
 # %% [markdown]

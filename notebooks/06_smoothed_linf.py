@@ -27,10 +27,12 @@ from __future__ import annotations
 
 import math
 
+import cvxpy as cp
 import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 from numpy.linalg import norm
+from scipy.special import softmax
 
 from advbias.notebook import (
     Count,
@@ -45,8 +47,6 @@ from advbias.notebook import (
     draw,
 )
 from advbias.papers import li
-
-lq, smoothed, Smoothed = li.lq, li.smoothed, li.smoothed.Smoothed  # The theorems' checks, and the smoothed problem.
 
 # %% tags=["parameters"]
 # Change these first.
@@ -63,6 +63,7 @@ out: Folder = "outputs/quick"  # where figures and tables go
 
 # %%
 check_parameters(globals())
+report = Report("06_smoothed_linf", out, paper="li")
 
 # %% [markdown]
 # ## The points
@@ -72,12 +73,10 @@ check_parameters(globals())
 # below bring their own samples.
 
 # %% tags=["points"]
-X = [[-0.5, 1], [-0.5, -1], [-0.75, -1], [2, 1]]
-y = [1, -1, -1, 1]
+X, y = li.four_points()
 
 # %%
 Z, points = li.points.signed(X, y), li.points.describe(X, y)
-report = Report("06_smoothed_linf", out, paper="li")
 
 # %% [markdown]
 # ## The smoothed loss
@@ -99,7 +98,24 @@ report = Report("06_smoothed_linf", out, paper="li")
 # That gives the right loss. The box depends on $\theta$: it tends to the $\ell_\infty$ ball for each $\theta$ with no
 # zero coordinate, though not uniformly, and a step on its worst corner is not a gradient step. The proofs use the
 # gradient of $A_\lambda$, and so do we. On your own data, that is `advbias.gdat(..., q=math.inf, smoothing=lam)`.
-#
+
+
+# %%
+def H(lam, theta):
+    return np.sqrt(theta**2 + lam).sum(axis=-1)
+
+
+def log_A(problem, lam, theta):
+    return problem.log_clean_loss(theta) + problem.c * H(lam, theta)
+
+
+def train(problem, lam, eta, steps):
+    """Gradient descent on A_λ with one step size, recorded from t = 0 so that single steps show."""
+    record = np.append(0, li.convergence.with_successors(steps))
+    return problem.run(eta, steps, first_step_size=eta, smoothing=lam, record=record)
+
+
+# %% [markdown]
 # The paper then defines a smoothed margin $\gamma_{2,\lambda}$ and a direction $u_{2,\lambda}$ by its (48) and (49):
 #
 # $$\gamma_{2,\lambda} = \sup_\theta \frac{\min_i z_i \cdot \theta - c H_\lambda(\theta)}{\|\theta\|}, \qquad
@@ -113,13 +129,22 @@ report = Report("06_smoothed_linf", out, paper="li")
 # margin of the unit vector $u_{2,\lambda}$, which is how the proofs use it. That is below $g$, and negative for large
 # $\lambda$. We say for each statement which reading it needs.
 
+
 # %%
+def solve_49(problem, lam):
+    """The margin and the direction. Lengthening θ raises a positive objective, so we may search the whole ball."""
+    theta = cp.Variable(problem.d)
+    penalty = cp.sum(cp.norm(cp.vstack([theta, np.full(problem.d, math.sqrt(lam))]), 2, axis=0))
+    li.solve(best := cp.Problem(cp.Maximize(cp.min(problem.Z @ theta) - problem.c * penalty), [cp.norm(theta) <= 1]))
+    assert best.value > 0, "no unit vector has a positive smoothed margin"
+    return best.value, theta.value / norm(theta.value)
+
+
 single = li.Problem(np.array([[0.8, 0.4]]), c=0.2, q=math.inf)
-examples = [Smoothed(single, lam) for lam in (0.01, 0.25, 1)]
-on_sphere = {each: smoothed.unit_sphere_optimum(each) for each in examples}
+on_sphere = {lam: solve_49(single, lam) for lam in (0.01, 0.25, 1)}
 print(f"robust SVM:      margin {single.g:.4f} at {draw.degrees(single.u):.1f}°")
-for each, best in on_sphere.items():
-    print(f"(49), λ = {each.lam:<4g}:  margin {best.margin:.4f} at {draw.degrees(best.direction):.1f}°")
+for lam, (margin, direction) in on_sphere.items():
+    print(f"(49), λ = {lam:<4g}:  margin {margin:.4f} at {draw.degrees(direction):.1f}°")
 
 # %% [markdown]
 # As $\lambda$ grows, the solution of (49) turns away from the robust SVM, and its margin falls.
@@ -130,27 +155,31 @@ for each, best in on_sphere.items():
 # below $g$, so this covers either reading of $\gamma_{2,\lambda}$. The paper assumes $c < \gamma_{2,\lambda}$, which
 # is more than it needs, since that margin already has the radius taken off. It is enough that $c < \gamma_\infty$.
 #
-# **Why.** The vector $-\nabla A_\lambda / A_\lambda$ is a weighted mean of the points
-# $z_i - c\nabla H_\lambda(\theta)$. Each lies in the ordinary $\ell_\infty$ ball around $z_i$, and every point of those
-# balls has a component of at least $g$ along $u$.
-#
-# We check all statements on the points at the top, scaled into the unit ball, and on random separable sets.
+# **Why.** The *pull* $-\nabla A_\lambda / A_\lambda$ is a weighted mean of the $z_i - c\nabla H_\lambda(\theta)$. Each
+# lies in the $\ell_\infty$ ball around $z_i$, and every point of those balls reaches at least $g$ along $u$.
+
+
+# %%
+def pull(problem, lam, theta):
+    return softmax(-theta @ problem.Z.T, axis=-1) @ problem.Z - problem.c * theta / np.sqrt(theta**2 + lam)
+
+
+def lemma_d_1(problem, lam, theta):
+    return Inequality("g ≤ ‖∇A_λ‖/A_λ", problem.g, norm(pull(problem, lam, theta), axis=1))
+
+
+# %% [markdown]
+# We check all statements on the points at the top, scaled into the unit ball, and on random separable sets. The lemma
+# is tried at random $\theta$ of very different lengths, and along $u$, where it should be tightest.
 
 # %%
 family = [li.points.into_unit_ball(Z), *li.points.random_separable_sets(sets, seed)]
 problems = [li.Problem.at_fraction(S, c_fraction, math.inf) for S in family]
-inside = [Smoothed(each, lam) for each in problems if lq.is_robustly_separable(each) for lam in sorted(smoothings)]
-cases = [case for case in inside if case.log_first_loss < 690]  # Beyond this, the loss at 0 overflows float64.
-about_sets = f"{points} in the unit ball and {sets} random sets (seed {seed})"
-about_family = f"{about_sets}; c = {c_fraction:g} of the margin; {steps:,} steps"
-
-# %% [markdown]
-# The lemma is tried at random $\theta$ of very different lengths, and along $u$, where it should be tightest.
-
-# %%
+inside = [(each, lam) for each in problems if li.lq.is_robustly_separable(each) for lam in sorted(smoothings)]
+cases = [(each, lam) for each, lam in inside if log_A(each, lam, np.zeros(each.d)) < 690]  # Else A_λ(0) overflows.
 rng, lengths = np.random.default_rng(seed), np.geomspace(0.01, 100, 400)[:, None]
-checks = [smoothed.steep_gradient(case, lengths * rng.normal(size=(400, case.problem.d))) for case in cases]
-checks += [smoothed.steep_gradient(case, lengths * case.problem.u) for case in cases]
+checks = [lemma_d_1(each, lam, lengths * rng.normal(size=(400, each.d))) for each, lam in cases]
+checks += [lemma_d_1(each, lam, lengths * each.u) for each, lam in cases]
 report.theorem("Lemma D.1", "‖∇A_λ‖ ≥ g·A_λ at every θ, and so under both readings of γ_{2,λ}, (48) and (49).", checks)
 
 # %% [markdown]
@@ -171,19 +200,24 @@ report.theorem("Lemma D.1", "‖∇A_λ‖ ≥ g·A_λ at every θ, and so under
 
 
 # %%
+def printed_step(problem, lam):
+    return (1 + 2 * problem.c / math.sqrt(lam)) ** -2
+
+
+def printed_bound(t, eta, gamma):
+    return 1 / t + math.log(t) ** 2 / (t * eta * gamma)
+
+
 def loss_over_bounds(g):
-    """For one sample with robust margin g: the loss after 1/g² steps, over the bound in its four forms."""
-    faint = Smoothed(li.Problem(np.array([[1.25 * g]]), c=0.25 * g, q=math.inf), lam=1)
-    eta, t = faint.printed_step_size, round(g**-2)
-    loss = math.exp(faint.log_loss(faint.run(eta, t).theta[-1]))
-    readings = {"(48)": faint.problem.g, "(49)": smoothed.unit_sphere_optimum(faint).margin}
-    assert faint.problem.c < min(readings.values())
+    """For one sample with robust margin g, and λ = 1: the loss after 1/g² steps, over the bound in its four forms."""
+    faint, t = li.Problem(np.array([[1.25 * g]]), c=0.25 * g, q=math.inf), round(g**-2)
+    eta, readings = printed_step(faint, 1), {"(48)": faint.g, "(49)": solve_49(faint, 1)[0]}
+    assert faint.c < min(readings.values())
+    loss = math.exp(train(faint, 1, eta, t).log_adv_loss[-1])
     forms = {f"{label} of {n}": gamma**k for k, label in ((1, "γ"), (2, "γ²")) for n, gamma in readings.items()}
-    ratios = {form: loss / (1 / t + math.log(t) ** 2 / (t * eta * margin)) for form, margin in forms.items()}
-    return {"g": faint.problem.g, "t": t, "loss": loss, **ratios}
+    return {"g": g, "t": t, "loss": loss} | {form: loss / printed_bound(t, eta, forms[form]) for form in forms}
 
 
-# %%
 table = pd.DataFrame(loss_over_bounds(g) for g in (1e-1, 1e-2, 1e-3, 4e-4))
 print(table.to_string(index=False, float_format="{:.2g}".format))
 
@@ -193,21 +227,24 @@ print(table.to_string(index=False, float_format="{:.2g}".format))
 #
 # **A gap: the step can be too large.** The proof takes $A_\lambda(0) = 1$, but it is $A_0 = e^{cd\sqrt\lambda}$. For
 # large $\lambda$ the printed step is near 1 while the first gradient is large. So the first step can miss the descent
-# that the proof's (51) promises. The next sample has $c < \gamma_{2,\lambda}$ under both readings.
+# that the proof's (51) promises, a fall of $\frac\eta2 \|\nabla A_\lambda\|^2$. We divide both by the loss. The next
+# sample has $c < \gamma_{2,\lambda}$ under both readings.
+
 
 # %%
-wide = Smoothed(li.Problem(np.array([[1.0]]), c=0.001, q=math.inf), lam=640_000)
-on_circle = smoothed.unit_sphere_optimum(wide).margin
-assert wide.problem.c < on_circle < wide.problem.g
+def descent(problem, lam, run, eta):
+    theta, following = li.convergence.single_steps(run, first=0)
+    before, after = log_A(problem, lam, theta), log_A(problem, lam, following)
+    promised = np.exp(math.log(eta / 2) + before) * norm(pull(problem, lam, theta), axis=1) ** 2
+    return Inequality("promised ≤ actual fall of A_λ in one step", promised, -np.expm1(after - before))
 
-# %%
-report.counter_example(
-    "Theorem D.1",
-    f"The descent (51) at the printed step, under both readings: z = 1, c = 0.001 and λ = 640,000 make γ_{{2,λ}} "
-    f"{wide.problem.g:.3f} by (48) and {on_circle:.3f} by (49).",
-    [smoothed.descent(wide, wide.run(wide.printed_step_size, 1), wide.printed_step_size)],
-    of="proof",
-)
+
+wide = li.Problem(np.array([[1.0]]), c=0.001, q=math.inf)
+on_circle, h = solve_49(wide, 640_000)[0], printed_step(wide, 640_000)
+assert wide.c < on_circle < wide.g
+claim = "The descent (51) at the printed step, under both readings: z = 1, c = 0.001 and λ = 640,000 make γ_{2,λ} "
+claim += f"{wide.g:.3f} by (48) and {on_circle:.3f} by (49)."
+report.counter_example("Theorem D.1", claim, [descent(wide, 640_000, train(wide, 640_000, h, 1), h)], of="proof")
 
 # %% [markdown]
 # Under (48) the hypothesis puts no limit on $\lambda$, and then the run can diverge. Under (49) it does: a positive
@@ -215,12 +252,11 @@ report.counter_example(
 # (48) only**. Under (49) we know of none in the unit ball, where the paper's other theorems put the samples.
 
 # %%
-lopsided = Smoothed(li.Problem(np.array([[0.5, 0.8]] * 3 + [[0.5, -0.8]]), c=0.2, q=math.inf), lam=100)
-blow_up = lopsided.run(lopsided.printed_step_size, 2)
-circle = draw.sphere(2)
-under_49 = ((circle @ lopsided.problem.Z.T).min(axis=1) - lopsided.problem.c * lopsided.penalty(circle)).max()
-assert under_49 < lopsided.problem.c < lopsided.problem.g
-print(f"c = 0.2, and γ_{{2,λ}} is {lopsided.problem.g:.1f} by (48) and {under_49:.1f} by (49)")
+lopsided = li.Problem(np.array([[0.5, 0.8]] * 3 + [[0.5, -0.8]]), c=0.2, q=math.inf)
+blow_up, circle = train(lopsided, 100, printed_step(lopsided, 100), 2), draw.sphere(2)
+under_49 = ((circle @ lopsided.Z.T).min(axis=1) - lopsided.c * H(100, circle)).max()
+assert under_49 < lopsided.c < lopsided.g
+print(f"c = 0.2, and γ_{{2,λ}} is {lopsided.g:.1f} by (48) and {under_49:.1f} by (49)")
 print("log A_λ at t = 0, 1, 2:", *(f"{v:.3g}" for v in blow_up.log_adv_loss))
 
 # %% [markdown]
@@ -228,7 +264,7 @@ print("log A_λ at t = 0, 1, 2:", *(f"{v:.3g}" for v in blow_up.log_adv_loss))
 # exponentially longer. The third leaves float64. This loss does not go to zero at any rate, with or without the square.
 
 # %%
-promised = math.log(1 / 2 + math.log(2) ** 2 / (2 * lopsided.printed_step_size * lopsided.problem.g**2))
+promised = math.log(printed_bound(2, printed_step(lopsided, 100), lopsided.g**2))
 report.counter_example(
     "Theorem D.1",
     "With γ_{2,λ} from (48), the loss tends to 0 at the printed step for every λ. It diverges for z = (0.5, 0.8) three "
@@ -243,17 +279,31 @@ report.counter_example(
 #
 # $$\eta \le \frac{1}{A_0 M}, \qquad M = (1 + c\sqrt d)^2 + \frac{c}{\sqrt\lambda}.$$
 #
-# Descent means that a step lowers the loss by $\frac\eta2 \|\nabla A_\lambda\|^2$ or more. By Lemma D.1 it then adds
-# at least $\eta g^2/2$ to $1/A_\lambda$, which gives a rate with no logarithm:
+# By Lemma D.1 a step then adds at least $\eta g^2/2$ to $1/A_\lambda$, which gives a rate with no logarithm:
 #
 # $$A_\lambda(\theta^t) \le \frac{1}{1/A_0 + \eta g^2 t/2}.$$
 #
 # This has the margin of (48). A smaller positive margin only weakens it, so it holds under (49) too.
 
+
 # %%
-runs = {case: case.run(case.step_size, steps) for case in cases}
-links = (smoothed.descent, smoothed.rate)
-checks = [link(case, run, case.step_size) for case, run in runs.items() for link in links]
+def log_A0(problem, lam):
+    return problem.c * problem.d * math.sqrt(lam)
+
+
+def step(problem, lam):
+    M = (1 + problem.c * math.sqrt(problem.d)) ** 2 + problem.c / math.sqrt(lam)
+    return math.exp(-log_A0(problem, lam)) / M
+
+
+def rate(problem, lam, run):
+    t, theta = li.convergence.since(run, 1)
+    log_bound = -np.log(math.exp(-log_A0(problem, lam)) + step(problem, lam) * problem.g**2 * t / 2)
+    return Inequality("A_λ / bound ≤ 1", np.exp(log_A(problem, lam, theta) - log_bound), 1.0)
+
+
+runs = {case: train(*case, step(*case), steps) for case in cases}
+checks = [check for case, run in runs.items() for check in (descent(*case, run, step(*case)), rate(*case, run))]
 claim = "With η ≤ 1/(A_0·((1 + c√d)² + c/√λ)) and A_0 = exp(cd√λ), every step descends and A_λ ≤ 1/(1/A_0 + η·g²·t/2)."
 report.theorem("Theorem D.1", claim, checks, proof="corrected")
 
@@ -261,17 +311,20 @@ report.theorem("Theorem D.1", claim, checks, proof="corrected")
 # To see how sharp a bound is, we draw the ratio of its two sides along every run. The bound says that it stays below 1.
 
 # %%
-every_lam = sorted({*smoothings, *(each.lam for each in examples)})
+every_lam = sorted({*smoothings, *on_sphere})
 colour = dict(zip(every_lam, draw.shades(len(every_lam)), strict=True))
+about_family = f"{points} in the unit ball and {sets} random sets (seed {seed}); c = {c_fraction:g} of the margin; "
+about_family += f"{steps:,} steps of the corrected size."
 
 
-def draw_runs(ax, ratio, ylabel):
+def draw_runs(ax, check, ylabel):
     """One line for each run, coloured by λ, and the level 1 that bounds them. Returns what it drew."""
     curves = []
-    for case, run in runs.items():
-        number = problems.index(case.problem)
-        style = {"color": colour[case.lam], "linewidth": 0.8, "label": None if number else f"λ = {case.lam:g}"}
-        curves.append(draw.Curve(run.t, ratio(case, run.t, run.theta), {"set": number, "lambda": case.lam}, style))
+    for (problem, lam), run in runs.items():
+        sides, number = check(problem, lam, run), problems.index(problem)
+        style = {"color": colour[lam], "linewidth": 0.8, "label": None if number else f"λ = {lam:g}"}
+        ratio = sides.lhs / sides.rhs
+        curves.append(draw.Curve(run.t[-len(ratio) :], ratio, {"set": number, "lambda": lam}, style))
     numbers = draw.family(ax, curves, ylabel)
     ax.axhline(1, color=draw.COLOURS["bound"], linestyle="--", label="bound")
     ax.set_ylim(0, 1.05)
@@ -279,23 +332,14 @@ def draw_runs(ax, ratio, ylabel):
 
 
 # %%
-def gradient_ratio(case, t, theta):
-    return case.problem.g / norm(case.pull(theta), axis=1)
-
-
-def loss_ratio(case, t, theta):
-    return np.exp(case.log_loss(theta) - smoothed.log_loss_bound(case, t, case.step_size))
-
-
-# %% tags=["nbval-ignore-output"]
 fig, (left, right) = plt.subplots(1, 2, figsize=(9.5, 3.3))
-numbers = [draw_runs(left, gradient_ratio, r"$g A_\lambda \,/\, \|\nabla A_\lambda\|$")]
-numbers += [draw_runs(right, loss_ratio, r"$A_\lambda$ / corrected bound")]
+label = r"$g A_\lambda \,/\, \|\nabla A_\lambda\|$"
+numbers = [draw_runs(left, lambda problem, lam, run: lemma_d_1(problem, lam, run.theta), label)]
+numbers += [draw_runs(right, rate, r"$A_\lambda$ / corrected bound")]
 left.set(title="Lemma D.1")
 right.set(title="Theorem D.1")
 fig.legend(*left.get_legend_handles_labels(), loc="outside right upper")
-about = f"{about_family} of the corrected size."
-report.figure(fig, "li_theorem_d_1", pd.concat(numbers), data=about, item="Theorem D.1")
+report.figure(fig, "li_theorem_d_1", pd.concat(numbers), data=about_family, item="Theorem D.1")
 
 # %% [markdown]
 # On the left, the lemma becomes nearly an equality as training goes on, because the gradient turns towards $u$. On the
@@ -312,14 +356,24 @@ report.figure(fig, "li_theorem_d_1", pd.concat(numbers), data=about, item="Theor
 # $\log A_\lambda$ by about $g$, and descent keeps the corrections to a total of 1. A small loss needs a large margin:
 # $m(\theta) \ge -\log(n A) \ge -\log(n A_\lambda)$. Together,
 #
-# $$g\|\theta^t\| - m(\theta^t) \le 1 + \log(n A_0).$$
+# $$g\|\theta^t\| \le 1 + \log\frac{A_0}{A_\lambda(\theta^t)}, \qquad g\|\theta^t\| - m(\theta^t) \le 1 + \log(n A_0).$$
 #
 # Now divide by $\|\theta^t\|$, which grows without bound. The margin of the direction tends to $g$, and only $u$ has
 # that margin. The printed proof goes astray in its last step, where it takes a solution of (48) for a solution of (49).
 
+
 # %%
-links = (smoothed.distance_is_paid_for, smoothed.bounded_deficit)
-checks = [link(case, run) for case, run in runs.items() for link in links]
+def distance_is_paid_for(problem, lam, run):
+    paid = 1 + log_A0(problem, lam) - log_A(problem, lam, run.theta)
+    return Inequality("g‖θ‖ ≤ 1 + log(A_0/A_λ)", problem.g * norm(run.theta, axis=1), paid, li.SOLVER)
+
+
+def bounded_deficit(problem, lam, run):
+    allowed = 1 + math.log(problem.n) + log_A0(problem, lam)
+    return Inequality("g‖θ‖ - m(θ) ≤ 1 + log(n·A_0)", li.lq.margin_deficit(problem, run.theta), allowed, li.SOLVER)
+
+
+checks = [link(*case, run) for case, run in runs.items() for link in (distance_is_paid_for, bounded_deficit)]
 claim = "At the corrected step size g‖θ‖ - m(θ) stays bounded, so the limit is u_{2,inf} for every λ."
 report.theorem("Theorem D.2", claim, checks, proof="corrected")
 
@@ -330,29 +384,22 @@ report.theorem("Theorem D.2", claim, checks, proof="corrected")
 # its two step sizes.
 
 # %%
-long_runs = {each: each.run(min(each.printed_step_size, each.step_size), 10**6) for each in examples}
-quarter = examples[1]
-assert quarter.printed_step_size <= quarter.step_size and single.c < on_sphere[quarter].margin
-end, printed = draw.degrees(long_runs[quarter].theta[-1]), on_sphere[quarter].direction
-to_printed, to_u = abs(end - draw.degrees(printed)), abs(end - draw.degrees(single.u))
-
-# %%
-apart = norm(printed - single.u)  # The solver gives directions to three digits.
-report.counter_example(
-    "Theorem D.2",
-    "The limit is the solution of (49). Tried on z = (0.8, 0.4), c = 0.2, λ = 0.25, at the printed step size.",
-    [
-        Inequality("distance from (49) to the proved limit u ≤ 0", apart, 0, tolerance=1e-3),
-        Inequality("degrees from (49) ≤ degrees from u, at t = 1e6", to_printed, to_u),
-    ],
-)
+long_runs = {lam: train(single, lam, min(printed_step(single, lam), step(single, lam)), 10**6) for lam in on_sphere}
+margin_49, u_49 = on_sphere[0.25]
+assert printed_step(single, 0.25) <= step(single, 0.25) and single.c < margin_49
+to_49, to_u = abs(draw.degrees(long_runs[0.25].theta[-1]) - draw.degrees(np.stack([u_49, single.u])))
+checks = [
+    Inequality("distance from (49) to the proved limit u ≤ 0", norm(u_49 - single.u), 0, li.SOLVER_DIRECTION),
+    Inequality("degrees from (49) ≤ degrees from u, at t = 1e6", to_49, to_u),
+]
+claim = "The limit is the solution of (49). Tried on z = (0.8, 0.4), c = 0.2, λ = 0.25, at the printed step size."
+report.counter_example("Theorem D.2", claim, checks)
 
 
 # %%
-def draw_turn(ax, example):
+def draw_turn(ax, lam, run):
     """One long run, and the limit that (49) names for it. Returns what it drew."""
-    run, lam, claimed = long_runs[example], example.lam, draw.degrees(on_sphere[example].direction)
-    length, angle = norm(run.theta[1:], axis=1), draw.degrees(run.theta[1:])
+    length, angle, claimed = norm(run.theta[1:], axis=1), draw.degrees(run.theta[1:]), draw.degrees(on_sphere[lam][1])
     ax.plot(1 / length, angle, color=colour[lam])
     ax.axhline(claimed, color=colour[lam], linestyle=":")
     ax.annotate(f"(49), λ = {lam:g}", (1.02, claimed), xycoords=("axes fraction", "data"), color=colour[lam])
@@ -360,20 +407,15 @@ def draw_turn(ax, example):
 
 
 # %%
-def deficit_ratio(case, t, theta):
-    return lq.margin_deficit(case.problem, theta) / (1 + math.log(case.problem.n) + case.log_first_loss)
-
-
-# %% tags=["nbval-ignore-output"]
 fig, (left, right) = plt.subplots(1, 2, figsize=(10.5, 3.6))
-numbers = [draw_turn(left, example) for example in examples]
+numbers = [draw_turn(left, lam, run) for lam, run in long_runs.items()]
 left.axhline(draw.degrees(single.u), color=draw.COLOURS["bound"], linestyle="--")
 left.annotate("$u$", (1.02, draw.degrees(single.u)), xycoords=("axes fraction", "data"), va="center")
 left.set(xlim=(1.5, 0), xlabel=r"$1/\|\theta\|$ (training runs to the right)")
 left.set(ylim=(17.5, 27), ylabel=r"angle of $\theta$ (degrees)")
-numbers.append(draw_runs(right, deficit_ratio, r"$(g\|\theta\| - m(\theta))$ / bound"))
+numbers.append(draw_runs(right, bounded_deficit, r"$(g\|\theta\| - m(\theta))$ / bound"))
 right.legend(loc="upper left", bbox_to_anchor=(1, 1))
-about = f"Left: z = (0.8, 0.4), c = 0.2, 1,000,000 steps. Right: {about_family} of the corrected size."
+about = f"Left: z = (0.8, 0.4), c = 0.2, 1,000,000 steps. Right: {about_family}"
 report.figure(fig, "li_theorem_d_2", pd.concat(numbers), data=about, item="Theorem D.2")
 
 # %% [markdown]
@@ -387,40 +429,28 @@ report.figure(fig, "li_theorem_d_2", pd.concat(numbers), data=about, item="Theor
 #
 # Both are closing remarks, and come without proof. The step size shrinks to zero with $\lambda$, so the theorems do not
 # reach a run with a fixed step. For $q = 1$ the norm in the loss is $\|\theta\|_\infty$, which needs another smoothing.
-# Without one, steps need not descend. In the next run the limit lies on a kink, the diagonal, and the iterates hop
-# across it.
-
-# %% tags=["nbval-ignore-output"]
-kinked = li.Problem(np.array([[0.5, 0.4]]), c=0.8, q=1)
-eta = lq.any_q_step_size(kinked)
-hops = kinked.run(eta, 10**6, record=np.union1d(np.arange(1, 2001), li.log_spaced(10**6)))
-rising = np.mean(np.diff(hops.log_adv_loss[:2000]) > 0)
-print(f"η = {eta:.3g}: {rising:.0%} of the first 2,000 steps raise the loss")
-
-# %% [markdown]
-# The conclusion holds at a small enough step. The last section of notebook 05 proves it for every $q$, by convexity.
-# The idea is that the loss may rise, but never by more than a factor of $e$, and that the part of $\theta$ across $u$
-# grows at most like the square root of the part along it. Here $A$, $g$ and $u$ are those of the $\ell_q$ ball in
-# question. With a first step of size 1, which leaves the loss at $A_1$, and then steps of
-# $\eta \le g / (e A_1 (1 + c\sqrt d)^3)$,
+# Without one, steps need not descend. The conclusion holds all the same at a small enough step: the last section of
+# [notebook 05](05_lq_implicit_bias.ipynb) proves it for every $q$, and checks it on random sets. With $A$, $g$ and $u$
+# of the ball in question, a first step of size 1 and then steps of $\eta \le g / (e A_1 (1 + c\sqrt d)^3)$,
 #
 # $$\mathrm{err}_t \le \frac{1/2 + \log n}{\log(1 + \eta g^2 (t - 1)/n)}.$$
 #
-# Notebook 05 checks this on random sets, for $q = 1$ and $q = \infty$. The run above has that step size too, so we
-# check the bound and the links of its proof on it, with the limit on a kink.
+# Here we check the bound and the links of its proof on a run whose limit lies on a kink, the diagonal. The iterates hop
+# across it.
 
-# %% tags=["nbval-ignore-output"]
-checks = [lq.convex_step(kinked, hops, eta), lq.logarithmic_progress(kinked, hops, eta)]
-checks += lq.any_q_direction_checks(kinked, hops, eta) + lq.any_q_loss_checks(kinked, hops, eta)
+# %%
+kinked = li.Problem(np.array([[0.5, 0.4]]), c=0.8, q=1)
+eta = li.lq.any_q_step_size(kinked)
+hops = kinked.run(eta, 10**6, record=np.union1d(np.arange(1, 2001), li.log_spaced(10**6)))
+checks = [li.lq.convex_step(kinked, hops, eta), li.lq.logarithmic_progress(kinked, hops, eta)]
+checks += li.lq.any_q_direction_checks(kinked, hops, eta) + li.lq.any_q_loss_checks(kinked, hops, eta)
 claim = "GDAT with q = 1 converges in direction to the robust SVM. The paper gives no step size and no proof; "
 claim += "notebook 05 proves it for η ≤ g/(e·A_1·(1 + c√d)³)."
 report.theorem("q = 1 remark", claim, checks)
 
 # %%
 path = pd.DataFrame({"t": hops.t, "A": np.exp(hops.log_adv_loss), "err": li.direction_error(hops.theta, kinked.u)})
-path["bound"] = 0.5 / lq.progress_floor(kinked, np.maximum(hops.t, 2), eta)
-
-# %% tags=["nbval-ignore-output"]
+path["bound"] = 0.5 / li.lq.progress_floor(kinked, np.maximum(hops.t, 2), eta)
 fig, (left, right) = plt.subplots(1, 2, figsize=(9, 3.1))
 left.plot(path.t[49:130], path.A[49:130], ".-", color=draw.norm_colour(1), linewidth=0.8, markersize=3)
 left.set(xlabel="step $t$", ylabel="adversarial loss $A$")

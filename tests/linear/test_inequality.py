@@ -3,9 +3,7 @@ import math
 import numpy as np
 import pytest
 
-from advbias.notebook.report.claims import judge_theorem
 from advbias.notebook.report.inequality import Inequality, pooled
-from advbias.papers.li.theorems import l2
 
 
 @pytest.mark.parametrize(
@@ -38,12 +36,3 @@ def test_an_upper_bound_is_sharp_exactly_if_it_catches_a_factor_of_four():
 def test_checks_of_one_name_are_as_tight_as_the_tightest():
     (both,) = pooled([Inequality("a", 1, 100), Inequality("a", 1, 2)])
     assert both.tightness == pytest.approx(0.5)
-
-
-def test_the_printed_bound_of_theorem_3_2_earns_no_verdict_alone():
-    plan = l2.schedule(np.array([[-0.6, 0.6], [0.8, 0.6]]), 20_000)
-    theta = plan.last_iterate()
-    assert l2.printed_direction_rate(plan, -theta).holds  # Even the opposite direction passes it.
-    printed = l2.printed_direction_rate(plan, theta)
-    assert judge_theorem("", [printed], "printed")[0] == "checks too loose to tell"
-    assert judge_theorem("", [printed, *l2.sharp_direction_rate(plan, theta)], "printed")[0] == "holds"

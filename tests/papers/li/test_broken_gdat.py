@@ -4,6 +4,7 @@ from functools import cache
 
 import numpy as np
 import pytest
+from tests.papers.li.pages import page
 
 from advbias.linear.descent import Trajectory
 from advbias.linear.samples import signed_samples
@@ -43,26 +44,17 @@ def l2_statements(Z, bug):
     yield "Lemma 3.1", convergence.acute_angle(problem, run.theta)
     yield "Corollary 3.1", convergence.steady_progress(problem, run)
     yield "Corollary 3.1", convergence.away_from_origin(run, problem.gamma)
-    yield "Theorem 3.1", l2.safe_start(problem, run)
-    for check in (convergence.descent, l2.steps_are_paid_for, convergence.printed_rate, convergence.sharp_rate):
-        yield "Theorem 3.1", check(problem, run, eta)
-    yield "Lemma 3.3", convergence.small_loss_needs_norm(problem, run.theta)
-    yield "Lemma 3.3", l2.sharp_growth(problem, run, eta)
-    yield "Lemma 3.3", l2.limited_growth(problem, run, eta)
+    statements = {"Theorem 3.1": page("02").theorem_3_1, "Lemma 3.3": page("02").lemma_3_3}
     if shape.alpha > 0:
-        yield "Lemma 3.2", l2.stays_near_axis(problem, shape, run, allowance=2)
-        yield "Lemma 3.2", l2.straying_costs_margin(problem, shape, run.theta)
-        yield "Lemma 3.2", convergence.distance_is_paid_for(problem, run.theta)
-        yield "Lemma 3.3", l2.printed_growth(problem, shape.alpha, run, eta)
+        statements["Lemma 3.2"] = page("02").lemma_3_2
+    yield from ((item, check) for item, checks in statements.items() for check in checks(problem, shape, eta, run))
 
 
 def speedup_statements(bug):
-    plan = l2.schedule(np.array([[-0.6, 0.6], [0.8, 0.6]]), 20_000)
+    plan = page("03").schedule(np.array([[-0.6, 0.6], [0.8, 0.6]]), 20_000)
     theta = numpy_gdat(plan.problem, plan.eta, plan.T, bug).theta[-1]
-    yield "Theorem 3.2", l2.printed_direction_rate(plan, theta)
-    yield from (("Theorem 3.2", check) for check in l2.sharp_direction_rate(plan, theta))
-    yield "Corollary 3.2", l2.printed_clean_rate(plan, theta)
-    yield "Corollary 3.2", l2.sharp_clean_rate(plan, theta)
+    yield from (("Theorem 3.2", check) for check in page("03").theorem_3_2(plan, theta))
+    yield from (("Corollary 3.2", check) for check in page("03").corollary_3_2(plan, theta))
 
 
 def lq_statements(Z, bug):
@@ -71,7 +63,7 @@ def lq_statements(Z, bug):
     The radius is near the margin. At half the margin the wrong ball still lets the loss fall as fast as is promised.
     """
     problem = Problem.at_fraction(Z, 0.9, q=1.5)
-    eta = convergence.lq_step_size(problem)
+    eta = page("05").printed_step(problem)
     run = numpy_gdat(problem, eta, STEPS, bug)
     yield "Lemma C.1", convergence.acute_angle(problem, run.theta)
     yield "Corollary C.1", convergence.steady_progress(problem, run)

@@ -3,6 +3,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from tests.papers.li.pages import held, page
 
 from advbias.papers.li.problem import Problem
 from advbias.papers.li.theorems import convergence, l2
@@ -12,23 +13,24 @@ from advbias.papers.li.theorems.l2 import geometry
 PAIR = np.array([[-0.6, 0.6], [0.8, 0.6]])
 PROBLEM, SHAPE, ETA = Problem(PAIR, 0.3), geometry(PAIR), convergence.l2_step_size(0.6, 0.3)
 
-# Each check, with a change to the iterates that it must notice.
+# Each check, with its statement and a change to the iterates that it must notice.
 CHECKS = {
-    "safe start": (lambda run: l2.safe_start(PROBLEM, run), lambda theta: -theta),
-    "paid steps": (lambda run: l2.steps_are_paid_for(PROBLEM, run, ETA), lambda theta: 3 * theta),
-    "tube": (lambda run: l2.stays_near_axis(PROBLEM, SHAPE, run, allowance=2), lambda theta: theta + np.array([5, 0])),
-    "printed growth": (lambda run: l2.printed_growth(PROBLEM, 0.6, run, ETA), lambda theta: theta / 10),
-    "sharp growth": (lambda run: l2.sharp_growth(PROBLEM, run, ETA), lambda theta: 0.8 * theta),
-    "ceiling": (lambda run: l2.limited_growth(PROBLEM, run, ETA), lambda theta: 3 * theta),
+    "A_1 ≤ exp(c)": ("theorem_3_1", lambda theta: np.vstack([-theta[:1], theta[1:]])),
+    "‖step‖²/2η ≤ fall of A": ("theorem_3_1", lambda theta: 3 * theta),
+    "‖θ_⊥‖ ≤ K' + 2": ("lemma_3_2", lambda theta: theta + np.array([5, 0])),
+    "printed bound ≤ ‖θ‖": ("lemma_3_3", lambda theta: theta / 10),
+    "R ≤ ‖θ‖": ("lemma_3_3", lambda theta: 0.8 * theta),
+    "‖θ‖ ≤ ceiling": ("lemma_3_3", lambda theta: 3 * theta),
 }
 
 
 @pytest.mark.parametrize("name", CHECKS)
 def test_each_check_passes_gdat_and_can_fail(name):
-    check, spoil = CHECKS[name]
+    statement, spoil = CHECKS[name]
+    checks = getattr(page("02"), statement)
     run = PROBLEM.run(ETA, 10**6, record=with_successors(10**6))
-    assert check(run).holds
-    assert not check(replace(run, theta=spoil(run.theta))).holds
+    assert held(checks(PROBLEM, SHAPE, ETA, run))[name]
+    assert not held(checks(PROBLEM, SHAPE, ETA, replace(run, theta=spoil(run.theta))))[name]
 
 
 def test_bounds_against_their_formulas():

@@ -3,13 +3,14 @@ import math
 import numpy as np
 import pytest
 from scipy.optimize import minimize
+from tests.papers.li.pages import held, page
 
 from advbias import norms
-from advbias.linear.margins import Margin, widest_separator
+from advbias.linear.margins import widest_separator
 from advbias.papers.li.points import random_separable_sets
 from advbias.papers.li.problem import Problem
-from advbias.papers.li.theorems import landscape
 
+landscape = page("01")
 QS = [1, 1.5, 2, 3, math.inf]
 Z = random_separable_sets(3, seed=5)[2]
 THETAS = np.random.default_rng(0).normal(size=(100, 3)) * np.geomspace(0.01, 100, 100)[:, None]
@@ -29,8 +30,9 @@ def test_nearest_point_of_a_segment(q, nearest):
 
 def test_the_three_programs_match_the_closed_form():
     np.testing.assert_allclose(landscape.minimiser(LINE), LINE_BOTTOM, atol=1e-4)
-    assert landscape.log_least_loss(LINE) == pytest.approx(math.log((3**0.25 + 3**-0.75) / 2), abs=1e-7)
-    np.testing.assert_allclose(landscape.regularised_minimiser(LINE.Z, 3**-0.5, 2), LINE_BOTTOM, atol=1e-4)
+    assert math.exp(LINE.log_adv_loss(LINE_BOTTOM)) == pytest.approx((3**0.25 + 3**-0.75) / 2)
+    assert landscape.attains_minimum(LINE, LINE_BOTTOM).lhs < 1e-7
+    np.testing.assert_allclose(landscape.regularised_minimiser(LINE, 3**-0.5), LINE_BOTTOM, atol=1e-4)
 
 
 @pytest.mark.parametrize("q", [1.5, 2, 3])
@@ -46,10 +48,9 @@ def test_the_origin_takes_over_at_the_collapse_radius(q):
     assert norms.norm(after, 2) < 1e-6 < 1e-2 < norms.norm(before, 2)
 
 
-@pytest.mark.parametrize("program", [landscape.minimiser, landscape.log_least_loss])
-def test_no_minimum_is_sought_below_the_margin(program):
-    with pytest.raises(ValueError, match="not above the margin"):
-        program(Problem(LINE.Z, 0.9))
+def test_no_minimum_is_sought_below_the_margin():
+    with pytest.raises(AssertionError, match="above the margin"):
+        landscape.minimiser(Problem(LINE.Z, 0.9))
 
 
 @pytest.mark.parametrize("q", QS)
@@ -57,8 +58,8 @@ def test_the_statements_hold(q):
     widest, problem = widest_separator(Z, q), between_margin_and_collapse(q)
     theta = landscape.minimiser(problem)
     checks = [
-        *landscape.margin_duality(Z, q, widest),
-        landscape.endless_descent(Problem(Z, widest.margin / 2, q), THETAS, widest),
+        *landscape.definition_3_1(Z, q, problem.p, widest.margin, widest.direction),
+        landscape.endless_descent(Problem(Z, widest.margin / 2, q), widest.margin, THETAS),
         landscape.loss_floor(problem, THETAS),
         landscape.attains_minimum(problem, theta),
         landscape.solves_regularised(problem, theta, problem.c * np.exp(problem.log_clean_loss(theta))),
@@ -68,12 +69,12 @@ def test_the_statements_hold(q):
 
 def test_each_part_of_margin_duality_can_fail():
     best = widest_separator(Z, 3)
-    assert not any(check.holds for check in landscape.margin_duality(Z, 3, Margin(best.margin / 2, 2 * best.direction)))
+    assert not any(held(landscape.definition_3_1(Z, 3, 1.5, best.margin / 2, 2 * best.direction)).values())
 
 
 def test_endless_descent_fails_for_an_overstated_margin():
-    best = widest_separator(Z, 2)
-    assert not landscape.endless_descent(Problem(Z, 0.0), THETAS, Margin(1.5 * best.margin, best.direction)).holds
+    clean = Problem(Z, 0.0)
+    assert not landscape.endless_descent(clean, 1.5 * clean.gamma, THETAS).holds
 
 
 def test_the_floor_fails_for_a_loss_without_its_adversary():

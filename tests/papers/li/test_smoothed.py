@@ -3,14 +3,13 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from tests.papers.li.pages import page
 
 import advbias
-from advbias.papers.li.points import three_directions
 from advbias.papers.li.problem import Problem
-from advbias.papers.li.theorems import smoothed
-from advbias.papers.li.theorems.smoothed import Smoothed
 
-X, y = three_directions()
+smoothed = page("06")
+X, y = np.array([[0.5, 0.4], [0.9, 0.35], [-0.5, -0.4], [-0.7, -0.7]]), np.array([1, 1, -1, -1])
 Z = X * y[:, None]
 PROBLEM = Problem(Z, 0.35, math.inf)
 
@@ -30,77 +29,70 @@ def test_smoothed_gdat_is_gradient_descent_on_the_smoothed_loss(lam):
     for _ in range(300):
         thetas.append(thetas[-1] - 0.05 * gradient(thetas[-1], lam))
     run = advbias.gdat(X, y, c=0.35, q=math.inf, smoothing=lam, step_size=0.05, steps=300, record=range(301))
-    losses, case = np.array([loss(theta, lam) for theta in thetas]), Smoothed(PROBLEM, lam)
+    losses = np.array([loss(theta, lam) for theta in thetas])
     np.testing.assert_allclose(run.theta, thetas, rtol=1e-11)
     np.testing.assert_allclose(np.exp(run.log_adv_loss), losses, rtol=1e-11)
-    np.testing.assert_allclose(np.exp(case.log_loss(run.theta)), losses, rtol=1e-11)
-    np.testing.assert_allclose(case.pull(thetas[-1]), -gradient(thetas[-1], lam) / losses[-1], rtol=1e-11)
-    assert case.log_first_loss == pytest.approx(math.log(losses[0]))
+    np.testing.assert_allclose(np.exp(smoothed.log_A(PROBLEM, lam, run.theta)), losses, rtol=1e-11)
+    np.testing.assert_allclose(smoothed.pull(PROBLEM, lam, thetas[-1]), -gradient(thetas[-1], lam) / losses[-1], 1e-11)
+    assert smoothed.log_A0(PROBLEM, lam) == pytest.approx(math.log(losses[0]))
 
 
 def test_unit_sphere_optimum_matches_a_search_of_the_circle():
     angle = np.linspace(0, math.pi / 2, 100_001)
     circle = np.stack([np.cos(angle), np.sin(angle)], axis=1)
     values = (circle @ Z.T).min(axis=1) - 0.35 * np.sqrt(circle**2 + 0.04).sum(axis=1)
-    best = smoothed.unit_sphere_optimum(Smoothed(PROBLEM, 0.04))
-    assert best.margin == pytest.approx(values.max(), abs=1e-8)
-    np.testing.assert_allclose(best.direction, circle[values.argmax()], atol=1e-4)
+    margin, direction = smoothed.solve_49(PROBLEM, 0.04)
+    assert margin == pytest.approx(values.max(), abs=1e-8)
+    np.testing.assert_allclose(direction, circle[values.argmax()], atol=1e-4)
+    with pytest.raises(AssertionError, match="positive smoothed margin"):
+        smoothed.solve_49(PROBLEM, 100)
 
 
-def test_bad_input_is_named():
-    with pytest.raises(ValueError, match="positive smoothed margin"):
-        smoothed.unit_sphere_optimum(Smoothed(PROBLEM, 100))
-    with pytest.raises(ValueError, match="q = inf"):
-        Smoothed(Problem(Z, 0.35, 2), 1)
-    with pytest.raises(ValueError, match="smoothing"):
-        Smoothed(PROBLEM, 0)
+def corrected_run(problem, lam, steps=20_000):
+    return smoothed.train(problem, lam, smoothed.step(problem, lam), steps)
 
 
-def verdicts(case, run):
-    eta = case.step_size
-    checks = smoothed.descent(case, run, eta), smoothed.rate(case, run, eta), smoothed.bounded_deficit(case, run)
-    return [check.holds for check in checks]
+def verdicts(problem, lam, run):
+    checks = [link(problem, lam, run) for link in (smoothed.rate, smoothed.bounded_deficit)]
+    return [check.holds for check in (smoothed.descent(problem, lam, run, smoothed.step(problem, lam)), *checks)]
 
 
 @pytest.mark.parametrize("lam", [1e-4, 1, 100])
 def test_the_corrected_theorems_hold(lam):
-    case = Smoothed(PROBLEM, lam)
-    run = case.run(case.step_size, 20_000)
-    assert verdicts(case, run) == [True] * 3
-    assert smoothed.steep_gradient(case, run.theta).holds
+    run = corrected_run(PROBLEM, lam)
+    assert verdicts(PROBLEM, lam, run) == [True] * 3
+    assert smoothed.lemma_d_1(PROBLEM, lam, run.theta).holds
 
 
 def test_every_check_can_fail():
-    case = Smoothed(PROBLEM, 0.01)
-    run = case.run(case.step_size, 20_000)
-    assert verdicts(case, replace(run, theta=run.theta * [1, -1])) == [False] * 3
+    run = corrected_run(PROBLEM, 0.01)
+    assert verdicts(PROBLEM, 0.01, replace(run, theta=run.theta * [1, -1])) == [False] * 3
 
-    class Stronger(Smoothed):
-        def pull(self, theta):
-            return Smoothed(Problem(Z, 0.45, math.inf), self.lam).pull(theta)
+    class Stronger(Problem):
+        g = PROBLEM.g
 
-    assert not smoothed.steep_gradient(Stronger(PROBLEM, 0.01), run.theta).holds
+    assert not smoothed.lemma_d_1(Stronger(Z, 0.45, math.inf), 0.01, run.theta).holds
 
 
 def test_the_printed_step_can_diverge_where_the_corrected_one_descends():
-    case = Smoothed(Problem(np.array([[0.5, 0.8]] * 3 + [[0.5, -0.8]]), 0.2, math.inf), 100)
+    problem = Problem(np.array([[0.5, 0.8]] * 3 + [[0.5, -0.8]]), 0.2, math.inf)
     with pytest.raises(FloatingPointError):
-        case.run(case.printed_step_size, 3)
-    assert verdicts(case, case.run(case.step_size, 1000)) == [True] * 3
+        smoothed.train(problem, 100, smoothed.printed_step(problem, 100), 3)
+    assert verdicts(problem, 100, corrected_run(problem, 100, 1000)) == [True] * 3
 
 
 def test_distance_beyond_what_the_loss_pays_for_is_noticed():
-    case = Smoothed(PROBLEM, 0.01)
-    run = case.run(case.step_size, 20_000)
-    check = smoothed.distance_is_paid_for(case, run)
+    run = corrected_run(PROBLEM, 0.01)
+    check = smoothed.distance_is_paid_for(PROBLEM, 0.01, run)
     assert check.holds and check.sharp
-    assert not smoothed.distance_is_paid_for(case, replace(run, theta=run.theta * [1, -1])).holds
+    assert not smoothed.distance_is_paid_for(PROBLEM, 0.01, replace(run, theta=run.theta * [1, -1])).holds
 
 
 def test_the_first_printed_step_misses_the_promised_descent_under_both_readings():
-    case = Smoothed(Problem(np.array([[1.0]]), 0.001, math.inf), 640_000)
-    assert smoothed.unit_sphere_optimum(case).margin == pytest.approx(1 - 0.001 * math.sqrt(640_001))
-    check = smoothed.descent(case, case.run(case.printed_step_size, 1), case.printed_step_size)
+    case = Problem(np.array([[1.0]]), 0.001, math.inf), 640_000
+    eta = smoothed.printed_step(*case)
+    assert smoothed.solve_49(*case)[0] == pytest.approx(1 - 0.001 * math.sqrt(640_001))
+    check = smoothed.descent(*case, smoothed.train(*case, eta, 1), eta)
     first = math.exp(0.8)  # A_0, and the length of the first gradient. The step is nearly 1.
     np.testing.assert_allclose([check.lhs, check.rhs], [[first / 2], [1 - math.exp(-first)]], rtol=1e-4)
     assert not check.holds

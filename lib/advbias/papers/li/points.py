@@ -21,15 +21,6 @@ def four_points() -> tuple[np.ndarray, np.ndarray]:
     return np.array([[-0.5, 1], [-0.5, -1], [-0.75, -1], [2, 1]]), np.array([1, -1, -1, 1])
 
 
-def three_directions() -> tuple[np.ndarray, np.ndarray]:
-    """X and y, in the unit disc, on which l_inf GDAT with c = 0.35 finds neither max-margin direction.
-
-    The support vectors are ±(0.5, 0.4), so γ_inf = 0.5, u_2 ∝ (5, 4) and u_inf = (1, 0). At c = 0.35 the robust SVM has
-    u ∝ (3, 1), about 20 degrees from each.
-    """
-    return np.array([[0.5, 0.4], [0.9, 0.35], [-0.5, -0.4], [-0.7, -0.7]]), np.array([1, 1, -1, -1])
-
-
 def describe(X: ArrayLike, y: ArrayLike) -> str:
     """The points' name in a caption. Any edit, even of their scale, makes them "Your own N points"."""
     six = [[1, 0.5], [2.1, -0.2], [1.9, 1.3], [-1, -0.5], [-0.85, -1.7], [-2, -0.6]]

@@ -14,9 +14,10 @@ from advbias.linear.margins import Margin, robust_separator, widest_separator
 
 @dataclass(frozen=True, eq=False)
 class Problem:
-    """Signed samples z_i, the rows of Z, each perturbed in an l_q ball of radius c.
+    """Signed samples z_i, the rows of Z of shape (n, d), each perturbed in an l_q ball of radius c.
 
-    The methods take one θ or a stack of them. They do not use GDAT's loop, so they can judge it.
+    The methods take one θ of shape (d,), or a stack (..., d). They do not use GDAT's loop, so they can judge it.
+    L and A are those of the exponential loss.
     """
 
     Z: np.ndarray
@@ -70,6 +71,11 @@ class Problem:
     def u(self) -> np.ndarray:
         """The robust SVM's unit direction u_{2,q}. Needs c < γ_q."""
         return self._robust.direction
+
+    @property
+    def first_loss(self) -> float:
+        """A_1, the loss after a first step of size 1, which leads to the mean of the z_i."""
+        return float(np.exp(self.log_adv_loss(self.Z.mean(axis=0))))
 
     def log_clean_loss(self, theta: np.ndarray) -> np.ndarray:
         """log L(θ), with L(θ) = mean_i exp(-z_i·θ)."""

@@ -1,1 +1,1 @@
-"""The statements of Li et al. as inequalities, so that notebooks and tests run the same checks."""
+"""The checks of Li et al.'s statements that several notebooks use. Each of the others stands in its notebook."""

@@ -18,19 +18,6 @@ def l2_step_size(gamma: float, c: float) -> float:
     return 1 / (math.e * (1 + c) * ((1 + c) ** 2 + 2 * c / gamma))
 
 
-def lq_curvature(problem: Problem) -> float:
-    """m_p, the bound on ∇²A/A in the proof of Theorem 3.3. It is finite only for 1 < q < inf."""
-    c, d, p = problem.c, problem.d, problem.p
-    if not 1 < problem.q < math.inf:
-        raise ValueError(f"Theorem 3.3 has no step size for q = {problem.q}")
-    return (1 + c * math.sqrt(d)) ** 2 + c * (p - 1) * d ** ((3 * p - 2) / (2 * p - 2)) / problem.g
-
-
-def lq_step_size(problem: Problem) -> float:
-    """The largest step of Theorem 3.3: min(1, 1/M_p), with M_p = m_p·exp(c√d - g²)."""
-    return min(1.0, math.exp(problem.g**2 - problem.c * math.sqrt(problem.d)) / lq_curvature(problem))
-
-
 def printed_loss_bound(problem: Problem, t: np.ndarray, eta: float) -> np.ndarray:
     """A_t ≤ 1/t + (log²t/g² + (1 + r)²)/(tη) for t ≥ 2: r = c in Theorem 3.1 (q = 2), and c√d in Theorem 3.3."""
     reach = problem.c * (1 if problem.q == 2 else math.sqrt(problem.d))
@@ -38,14 +25,8 @@ def printed_loss_bound(problem: Problem, t: np.ndarray, eta: float) -> np.ndarra
 
 
 def sharp_loss_bound(problem: Problem, t: np.ndarray, eta: float) -> np.ndarray:
-    """B1: A_t ≤ 1 / (1/A_1 + η·g²·(t - 1)/2), for as long as every step descends. θ¹ is the mean of the z_i."""
-    first_loss = np.exp(problem.log_adv_loss(problem.Z.mean(axis=0)))
-    return 1 / (1 / first_loss + eta * problem.g**2 * (t - 1) / 2)
-
-
-def norm_needed(problem: Problem, log_adv_loss: np.ndarray) -> np.ndarray:
-    """B2: ‖θ‖ ≥ log(1 / (n·A(θ))) / g, for every θ."""
-    return -(math.log(problem.n) + log_adv_loss) / problem.g
+    """B1: A_t ≤ 1 / (1/A_1 + η·g²·(t - 1)/2), for as long as every step descends."""
+    return 1 / (1 / problem.first_loss + eta * problem.g**2 * (t - 1) / 2)
 
 
 def with_successors(steps: int) -> np.ndarray:
@@ -102,22 +83,9 @@ def sharp_rate(problem: Problem, run: Trajectory, eta: float) -> Inequality:
     return Inequality("A ≤ B1", np.exp(problem.log_adv_loss(theta)), sharp_loss_bound(problem, t, eta))
 
 
-def small_loss_needs_norm(problem: Problem, theta: np.ndarray) -> Inequality:
-    """B2, which holds at every θ."""
-    return Inequality("B2 ≤ ‖θ‖", norm_needed(problem, problem.log_adv_loss(theta)), norms.norm(theta, 2), SOLVER)
-
-
 def distance_is_paid_for(problem: Problem, theta: np.ndarray) -> Inequality:
     """The sharp core of Theorem 3.4, for iterates after θ¹: while steps descend, distance costs g in log A a unit."""
     first = problem.Z.mean(axis=0)
     fall = problem.log_adv_loss(first) - problem.log_adv_loss(theta)
     paid = 1 + problem.g * norms.norm(first, 2) + fall
     return Inequality("g‖θ‖ ≤ 1 + g‖θ¹‖ + log(A_1/A)", problem.g * norms.norm(theta, 2), paid, SOLVER)
-
-
-def comparison_rate(problem: Problem, run: Trajectory, eta: float) -> Inequality:
-    """Inequality (38) over its t - 1 steps, at w = u·log(1 + η·g²·t)/g. The paper's w = u·log(t)/g leads to (39)."""
-    t, theta = since(run, 2)
-    w = np.outer(np.log1p(eta * problem.g**2 * t) / problem.g, problem.u)
-    bound = np.exp(problem.log_adv_loss(w)) + norms.norm(problem.Z.mean(axis=0) - w, 2) ** 2 / (2 * eta * (t - 1))
-    return Inequality("A ≤ (38) at a nearer point", np.exp(problem.log_adv_loss(theta)), bound)
