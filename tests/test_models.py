@@ -147,7 +147,7 @@ def test_nnx_dropout_is_named(name):
 
 
 @pytest.mark.parametrize("wrap", [lambda f: f, jax.jit, jax.checkpoint])
-@pytest.mark.parametrize("name", [*KERNELS, *DYNAMICS])
+@pytest.mark.parametrize("name", USERS)
 def test_a_model_that_never_reads_params_is_refused(name, wrap):
     with pytest.raises(ValueError, match="never reads params"):
         USERS[name](wrap(lambda _, x: x @ FIRST), FIRST, X)
@@ -220,3 +220,21 @@ def test_dynamics_name_a_sparse_input(name):
 def test_a_sparse_matrix_is_named(call, kind):
     with pytest.raises(ValueError, match=r"is a sparse matrix.*todense"):
         call(kind(X))
+
+
+def test_training_walks_through_inputs_and_targets_in_the_users_order():
+    x, y = {"width": X[:, 0], "age": X[:, 1]}, {"up": X[:, 2], "down": X[:, 0]}
+    options = {"optimizer": optax.sgd(0.1), "epochs": 2, "key": jax.random.key(0)}
+
+    def stacked(tree):
+        return jnp.stack([*tree.values()], axis=1)
+
+    def objective(model, x, attacked, y):
+        return jnp.square(model(attacked)[:, :2] + stacked(x) - stacked(y)).mean()
+
+    def plain(model, x, attacked, y):
+        return jnp.square(model(x)[:, :2] + x - y).mean()
+
+    run = advbias.train(lambda w, x: stacked(x) @ w, FIRST[:2], x, y, objective=objective, **options)
+    expected = advbias.train(linear, FIRST[:2], X[:, :2], X[:, [2, 0]], objective=plain, **options)
+    np.testing.assert_allclose(run.params, expected.params, atol=1e-6)

@@ -197,7 +197,9 @@ def squares(outputs, y):
 
 @pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize(
-    "y", [np.sin(Y), Y + 1.0, (Y % 2.0)[:, None], np.sin(X[:, :2]), np.eye(3, dtype=int)[Y]], ids=lambda y: str(y.shape)
+    "y",
+    [np.sin(Y), Y + 1.0, Y % 2.0, (Y % 2.0)[:, None], np.sin(X[:, :2]), np.eye(3, dtype=int)[Y]],
+    ids=lambda y: str(y.shape),
 )
 def test_real_targets_descend_to_least_squares(y):
     result = train(
@@ -232,8 +234,8 @@ def test_an_attack_on_a_regression_gets_its_outputs_and_targets():
 
 
 @pytest.mark.filterwarnings("error")
-@pytest.mark.parametrize("dtype", [bool, int, float])
-def test_class_indices_of_any_type_reach_an_own_loss_with_two_logits(dtype):
+@pytest.mark.parametrize("dtype", [bool, int, np.uint8])
+def test_class_indices_of_any_whole_type_reach_an_own_loss_with_two_logits(dtype):
     def loss(logits, y):
         return -jax.nn.log_softmax(logits)[jnp.arange(len(y)), y].mean()
 
@@ -245,11 +247,35 @@ def test_class_indices_of_any_type_reach_an_own_loss_with_two_logits(dtype):
     np.testing.assert_array_equal(own.history["accuracy"], default.history["accuracy"])
 
 
-def test_targets_that_the_loss_would_misread_are_warned_of():
-    with pytest.warns(UserWarning, match=r"broadcast to \(n, n\)"):
-        train(linear, jnp.zeros((4, 1)), X, np.sin(Y), loss=squares, epochs=0)
-    with pytest.warns(UserWarning, match=r"changed no weight.* shape \(n, 1\)"):
-        train(linear, jnp.zeros((4, 1)), X, Y % 2.0, loss=lambda outputs, y: squares(outputs[:, 0], y))
+def first_column(outputs, y):
+    return squares(outputs[:, 0], y)
+
+
+def binary(outputs, y):
+    return optax.sigmoid_binary_cross_entropy(outputs.squeeze(), y).mean()
+
+
+@pytest.mark.filterwarnings("error")
+def test_floats_that_are_all_0_or_1_are_targets():
+    options = {"optimizer": optax.adamw(optax.cosine_decay_schedule(0.1, 600), weight_decay=1e-6), "batch_size": 10}
+    result = train(linear, jnp.zeros((4, 1)), X, Y % 2.0, loss=first_column, epochs=600, **options)
+    np.testing.assert_allclose(result.params[:, 0], np.linalg.lstsq(X, Y % 2.0)[0], atol=1e-3)
+    own, default = train(linear, jnp.zeros(4), X, Y % 2.0, loss=binary), train(linear, jnp.zeros(4), X, Y % 2)
+    np.testing.assert_allclose(own.params, default.params, atol=1e-7)
+
+
+@pytest.mark.parametrize(
+    ("y", "loss", "cause"),
+    [
+        (np.sin(Y), squares, r"broadcast to \(n, n\)"),
+        (Y % 2, first_column, "reads only the 0.* pass floats"),
+        (Y % 2, binary, "fails on those.* pass floats"),
+        (Y % 2.0, lambda outputs, y: outputs[:, 0] - y, "one number for a batch"),
+    ],
+)
+def test_targets_that_the_loss_would_misread_are_refused(y, loss, cause):
+    with pytest.raises(ValueError, match=cause):
+        train(linear, jnp.zeros((4, 1)), X, y, loss=loss)
 
 
 def test_a_plateau_schedule_sees_the_loss():

@@ -1,7 +1,5 @@
 """What `train` makes of `y`: a class for each example, a class for each token, or targets for a loss of one's own."""
 
-import math
-import warnings
 from collections.abc import Mapping
 from functools import partial
 from typing import Any, Literal
@@ -19,15 +17,19 @@ from advbias.nets.loop import IGNORED, Loss, cross_entropy
 Kind = Literal["classes", "tokens", "targets"]
 
 
-def read(y: Any, rows: int, outputs: Any, loss: Loss, batch_size: int) -> tuple[Batch, Kind]:
-    """`y` as the loss will get it, and its kind. `outputs` has the shapes of the model's, for the first two inputs."""
+def read(y: Any, rows: int, outputs: Any, loss: Loss | None, batch_size: int) -> tuple[Batch, Kind]:
+    """`y` as the loss will get it, and its kind, which goes by its type and shape.
+
+    `outputs` has the shapes of the model's, for the first two inputs. `loss` is None if an objective takes its place.
+    """
     if isinstance(y, Mapping):
         return _checked_mapping(y, rows, loss), "targets"
-    y = np.asarray(y)
+    y = np.asarray(checks.dense("y", y))
     if loss is cross_entropy and len(getattr(outputs, "shape", ())) > 2:
         _check_tokens(y, rows, outputs.shape)
         return y.astype(np.int32), "tokens"
-    if _has_classes(y, rows, outputs, loss):
+    if loss is cross_entropy or (y.ndim <= 1 and not jnp.issubdtype(y.dtype, jnp.inexact)):
+        _check_classes(y, rows, outputs, loss, batch_size)
         return y.astype(np.int32), "classes"
     _check_targets(y, rows, outputs, loss, batch_size)
     return y, "targets"
@@ -41,7 +43,7 @@ def logits(outputs: Any, rows: int, kind: Kind) -> Any:
     return class_logits(outputs, rows) if kind == "classes" else outputs
 
 
-def _checked_mapping(y: Mapping, rows: int, loss: Loss) -> Batch:
+def _checked_mapping(y: Mapping, rows: int, loss: Loss | None) -> Batch:
     if loss is cross_entropy:
         raise ValueError(f"y is a {type(y).__name__}, which only a loss(outputs, y) of your own can read")
     y = batches.checked("y", y, lambda _: None)
@@ -67,30 +69,34 @@ def _check_tokens(y: np.ndarray, rows: int, shape: tuple[int, ...]) -> None:
         raise ValueError(f"every label in y is {IGNORED}, so there is nothing to train on")
 
 
-def _has_classes(y: np.ndarray, rows: int, outputs: Any, loss: Loss) -> bool:
-    """Whatever can be class indices is. A vector of integers must be, so that a label out of range is still caught."""
-    if loss is not cross_entropy and (y.ndim > 1 or jnp.issubdtype(y.dtype, jnp.inexact)):
-        classes = max(math.prod(getattr(outputs, "shape", ())[1:]), 2)
-        if y.shape != (rows,) or not np.isin(y, np.arange(classes)).all():
-            return False
+def _check_classes(y: np.ndarray, rows: int, outputs: Any, loss: Loss | None, batch_size: int) -> None:
+    advice = "For real-valued targets, pass floats and a loss(outputs, y) of your own"
     logits = jax.eval_shape(partial(class_logits, rows=min(rows, 2)), outputs)
     try:
         check_labels(y, rows, logits.shape[1])
     except ValueError as error:
-        raise ValueError(f"{error}. For real-valued targets, pass floats and a loss(outputs, y) of your own") from None
-    return True
+        raise ValueError(f"{error}. {advice}") from None
+    if loss not in (None, cross_entropy) and outputs.size < logits.size:
+        cause = "y holds integers, so they are classes, and the loss gets a single output s as the two logits (0, s)"
+        scores = np.random.default_rng(0).normal(size=(min(rows, batch_size), 2)).astype(logits.dtype) * [0, 1]
+        try:
+            slopes = jax.grad(lambda scores: jnp.sum(loss(scores, y[: len(scores)].astype(np.int32))))(scores)  # type: ignore[misc]
+        except (TypeError, ValueError, AssertionError) as error:
+            raise ValueError(f"{cause}. It fails on those. {advice}") from error
+        if not slopes[:, 1].any() and slopes[:, 0].any():
+            raise ValueError(f"{cause}. It reads only the 0, so nothing would be learnt. {advice}")
 
 
-def _check_targets(y: np.ndarray, rows: int, outputs: Any, loss: Loss, batch_size: int) -> None:
+def _check_targets(y: np.ndarray, rows: int, outputs: Any, loss: Loss | None, batch_size: int) -> None:
     if y.shape[:1] != (rows,):
         raise ValueError(f"y must hold one target for each of the {rows} inputs, got shape {y.shape}")
     checks.finite("y", y)
+    checks.within_jax_range("y", y)
     size = min(rows, batch_size)
-    if size > 1 and hasattr(outputs, "shape") and {outputs.shape[1:], y.shape[1:]} == {(), (1,)}:
+    if loss and size > 1 and hasattr(outputs, "shape") and {outputs.shape[1:], y.shape[1:]} == {(), (1,)}:
         program = trace(loss, np.zeros((size, *outputs.shape[1:]), outputs.dtype), y[:size])[0]
         if any(each.shape == (size, size) for each in program.types):
-            warnings.warn(
+            raise ValueError(
                 "the loss pairs each output with every target, as shapes (n, 1) and (n,) broadcast to (n, n); "
-                "give y the shape of the outputs",
-                stacklevel=4,
+                "give y the shape of the outputs"
             )

@@ -10,6 +10,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.extend.core import get_opaque_trace_state
 
 from advbias import batches
 from advbias._engine.compiling import compiled_for_each_shape
@@ -17,6 +18,7 @@ from advbias.batches import Batch
 from advbias.models import Forward, Params
 
 Loss = Callable[[jax.Array, jax.Array], jax.Array]
+Objective = Callable[..., jax.Array]  # objective(model, x, attacked, y)
 Score = tuple[int, jax.Array, jax.Array]  # A batch's count of labels, its loss and its accuracy.
 IGNORED = -100  # The label of a token that does not count, as in PyTorch.
 
@@ -58,17 +60,19 @@ def _token_mean(values: jax.Array, y: jax.Array) -> jax.Array:
 class Loop:
     """`forward(weights, state, x, training) -> logits, state`, and `perturb(weights, state, x, y, key) -> x`.
 
-    With `clean_update`, an attacked batch is first trained on as it is. With `freeze_attacked`, the update on the
-    attacked batch has `training` off.
+    With `clean_update`, an attacked batch is first trained on as it is. JAX sorts a dictionary's keys, and `in_order`
+    gives those of a batch `(x, y)` the user's order again.
     """
 
     forward: Forward
     optimizer: Any
     batch_size: int
     loss: Loss = cross_entropy
-    perturb: Callable[..., Any] | None = None
+    objective: Objective | None = None
+    augment: Callable[[jax.Array, Batch], Batch] | None = None
+    perturb: Callable[..., Batch] | None = None
     clean_update: bool = False
-    freeze_attacked: bool = False
+    in_order: Callable[[tuple[Batch, Batch]], tuple[Batch, Batch]] = lambda batch: batch
 
     def start(self, weights: Params, state: Any) -> Snapshot:
         memory = self.optimizer.init(weights)
@@ -80,35 +84,52 @@ class Loop:
         return Snapshot(0, weights, state, memory)
 
     def run(self, start: Snapshot, x: Batch, y: Batch, key: jax.Array, total: int) -> Iterator[Snapshot]:
-        """`start`, and then a snapshot after each batch until `total` are done."""
-        yield start
-        as_step = partial(compiled_for_each_shape, recycle=True)
-        update = as_step(partial(self._update, True))
-        last_update = as_step(partial(self._update, False)) if self.freeze_attacked else update
-        order_key, attack_key = jax.random.split(key)
+        """A snapshot after each batch, from `start` until `total` are done."""
+        update = compiled_for_each_shape(self.update, recycle=True)
+        (order_key, attack_key), augment_key = jax.random.split(key), jax.random.fold_in(key, 2)
         weights, state, memory = start.weights, start.state, start.memory
         order = _batches(order_key, batches.size(x), self.batch_size)
         for k, rows in itertools.islice(enumerate(order), start.done, total):
-            inputs, labels = batches.rows((x, y), rows)
+            clean, labels = self.in_order(batches.rows((x, y), rows))
+            if self.augment is not None:
+                clean = self.augment(jax.random.fold_in(augment_key, k), clean)
+            attacked = clean
             if self.perturb is not None:
                 if self.clean_update:
-                    weights, state, memory, *_ = update(weights, state, memory, inputs, labels)
-                inputs = self.perturb(weights, state, inputs, labels, jax.random.fold_in(attack_key, k))
-            weights, state, memory, value, accuracy = last_update(weights, state, memory, inputs, labels)
+                    weights, state, memory, *_ = update(weights, state, memory, clean, clean, labels)
+                attacked = self.perturb(weights, state, clean, labels, jax.random.fold_in(attack_key, k))
+            weights, state, memory, value, accuracy = update(weights, state, memory, clean, attacked, labels)
             count = int((labels != IGNORED).sum()) if self.loss is token_cross_entropy else len(rows)
             yield Snapshot(k + 1, weights, state, memory, (count, value, accuracy))
 
-    def _update(
-        self, training: bool, weights: Params, state: Any, memory: Any, x: Batch, y: Batch
+    def update(
+        self, weights: Params, state: Any, memory: Any, x: Batch, attacked: Batch, y: Batch
     ) -> tuple[Params, Any, Any, jax.Array, jax.Array]:
-        def objective(weights: Params) -> tuple[jax.Array, tuple[jax.Array, Any]]:
-            logits, new_state = self.forward(weights, state, x, training)
-            return self.loss(logits, y), (logits, new_state)
-
-        (value, (logits, state)), gradient = jax.value_and_grad(objective, has_aux=True)(weights)
-        changes, memory = optimizer_step(self.optimizer, gradient, memory, weights, value, lambda w: objective(w)[0])
+        """The new weights, state and memory, and the batch's loss and accuracy."""
+        (x, y), (attacked, _) = self.in_order((x, y)), self.in_order((attacked, y))
+        evaluate = partial(self._evaluate, state=state, x=x, attacked=attacked, y=y)
+        (value, (logits, state)), gradient = jax.value_and_grad(evaluate, has_aux=True)(weights)
+        changes, memory = optimizer_step(self.optimizer, gradient, memory, weights, value, lambda w: evaluate(w)[0])
         weights = jax.tree.map(lambda old, change: (old + change).astype(old.dtype), weights, changes)
         return weights, state, memory, value, self._accuracy(logits, y)
+
+    def _evaluate(self, weights: Params, state: Any, x: Batch, attacked: Batch, y: Batch) -> tuple[jax.Array, Any]:
+        """What is descended, and beside it the logits of `attacked` and the new state."""
+        level, seen = get_opaque_trace_state(), []
+
+        def model(inputs: Batch) -> jax.Array:
+            nonlocal state
+            logits, new_state = self.forward(weights, state, inputs, True)
+            if get_opaque_trace_state() == level:  # No value may leave a `grad` or a loop of the objective's own.
+                state = new_state
+                seen.extend([logits] if inputs is attacked else [])
+            return logits
+
+        value = self.objective(model, x, attacked, y) if self.objective else self.loss(model(attacked), y)
+        if jnp.shape(value):
+            name = "objective" if self.objective else "loss"
+            raise ValueError(f"the {name} must give one number for a batch, got shape {value.shape}; take its mean")
+        return value, (seen[0] if seen else self.forward(weights, state, attacked, True)[0], state)
 
     def _accuracy(self, logits: jax.Array, y: Batch) -> jax.Array:
         if self.loss is token_cross_entropy:
@@ -144,9 +165,8 @@ def is_key(leaf: Any) -> bool:
     return isinstance(leaf, jax.Array) and jnp.issubdtype(leaf.dtype, jax.dtypes.prng_key)
 
 
-def check_finite(weights: Params) -> None:
-    if not all(is_key(leaf) or np.isfinite(leaf).all() for leaf in jax.tree.leaves(weights)):
-        raise FloatingPointError("the parameters are NaN or infinite")
+def is_finite(tree: Any) -> bool:
+    return all(is_key(leaf) or np.isfinite(leaf).all() for leaf in jax.tree.leaves(tree))
 
 
 def _batches(key: jax.Array, examples: int, batch_size: int) -> Iterator[np.ndarray]:
