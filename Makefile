@@ -18,7 +18,7 @@ test: setup
 	$(BIN)/python -m pytest -q -n 2
 	scratch=$$(mktemp -d) && trap 'rm -rf "$$scratch"' EXIT && cp -r notebooks "$$scratch" && cd "$$scratch" && \
 	JAX_COMPILATION_CACHE_DIR="$$scratch/compiled" JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS=0 \
-	XLA_PYTHON_CLIENT_PREALLOCATE=false \
+	XLA_PYTHON_CLIENT_PREALLOCATE=false TF_CPP_MIN_LOG_LEVEL=3 TQDM_DISABLE=1 \
 	$(BIN)/python -m pytest -q -n 2 --dist loadscope --nbval --nbval-current-env notebooks/*.ipynb
 
 wheel-test: setup
@@ -48,7 +48,7 @@ browser-test: setup
 	$(BIN)/python -m pip install --quiet -c requirements.lock "playwright>=1.50"
 	$(BIN)/python -m pytest -q -n 2 --dist loadfile tests/browser
 
-# Rebuilds each .ipynb from its .py, and executes it. Edits made only in the .ipynb are overwritten.
+# Rebuilds each .ipynb from its .py, and executes it. It refuses one with edits of its own.
 # Jupytext expects the .py to be the newer of the two.
 notebooks: setup
 	$(BIN)/python -m advbias.cli.pairs $(NOTEBOOKS)

@@ -1,4 +1,4 @@
-"""Ships the notebooks' `.py` files, their pairing and the profiles in the wheel."""
+"""Ships the notebooks' `.py` files, their pairing, the profiles, and the published records and grids in the wheel."""
 
 from pathlib import Path
 from typing import Any
@@ -11,5 +11,7 @@ class ShipNotebooks(BuildHookInterface):
         if version == "editable":  # It reads the checkout, so that edits count at once.
             return
         root = Path(self.root)
-        for path in [*root.glob("notebooks/*.py"), root / "notebooks/jupytext.toml", *root.glob("params/*.yaml")]:
+        patterns = ["notebooks/*.py", "notebooks/jupytext.toml", "params/*.yaml"]
+        patterns += ["outputs/published/*/records/*.json", "outputs/published/*/grids/*/*.npz"]
+        for path in (each for pattern in patterns for each in root.glob(pattern)):
             build_data["force_include"][str(path)] = f"advbias/shipped/{path.relative_to(root).as_posix()}"

@@ -8,12 +8,12 @@ import jupytext
 import matplotlib.pyplot as plt
 import pandas as pd
 import pytest
+from advbias.notebook.work.tasks import Task
 from distributed import LocalCluster
 from matplotlib.figure import Figure
 
 from advbias.notebook.report import writer
 from advbias.notebook.report.records import read_records
-from advbias.notebook.work.tasks import Task
 
 ROOT = Path(__file__).parents[1]
 (CELL,) = re.findall(r"```python\n(.*?)```", (ROOT / "docs/ingredients.md").read_text(encoding="utf-8"), re.DOTALL)

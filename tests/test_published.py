@@ -9,6 +9,7 @@ import jupytext
 import matplotlib.pyplot as plt
 import pandas as pd
 import pytest
+from advbias.notebook.work.tasks import Task
 from matplotlib.figure import Figure
 from PIL import Image
 
@@ -18,7 +19,6 @@ from advbias.cli.summary import read_runs, read_settings
 from advbias.notebook.data import splits
 from advbias.notebook.report import writer
 from advbias.notebook.report.records import read_records
-from advbias.notebook.work.tasks import Task
 from advbias.papers.li import two_digits
 
 ROOT = Path(__file__).parents[1]

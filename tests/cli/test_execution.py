@@ -75,7 +75,7 @@ def test_a_failure_or_a_killed_kernel_keeps_its_output_and_stops_no_other_notebo
 
 def test_a_failed_run_replaces_nothing_and_the_store_is_the_real_one(project):
     report = "from advbias.notebook import Report\nimport pandas as pd\nreport = Report('01_a', out, setting='γ')"
-    table = "report.table(pd.DataFrame({'n': [n]}), 't', data='')\nprint(store)"
+    table = "report.table(pd.DataFrame({'n': [n]}), 't', caption='')\nprint(store)"
     project.notebook("01_a", report, table, "1 / (2 - n);", parameters=STORED, checked=True)
     assert project.advbias("run").exit_code == 0 and project.printed("01_a") == f"{project.out / 'store'}\n"
     before = project.results()

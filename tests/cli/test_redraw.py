@@ -63,7 +63,7 @@ def test_a_redrawn_run_keeps_its_origin_and_can_be_published_back(project):
     report = "import pandas as pd\nfrom advbias.notebook import Report\n"
     report += "report = Report('01_a', out, setting=f'{dataset}_eps{round(255 * eps)}of255')"
     runs = "runs = Path(os.environ['ADVBIAS_REDRAW'], 'runs.npz').read_text()"
-    table = "report.table(pd.DataFrame({'n': [runs]}), 't', data='')"
+    table = "report.table(pd.DataFrame({'n': [runs]}), 't', caption='')"
     project.notebook("01_a", report, "tried = 1 / 0", runs, table, parameters=PARAMETERS, checked=True)
     project.commit()
     project.out = publish(project, "cifar10_eps4of255")

@@ -131,8 +131,8 @@ STEP = "losses = [1.0, 0.5]\nlabel = f'{losses[0]:.1f}'"
 RECORDS = """import matplotlib.figure, pandas as pd
 from advbias.notebook import Inequality
 report = Report("01_a", out, paper="li")
-report.table(pd.DataFrame({"loss": losses}), "t", data="Two points.", item="Table 1")
-report.figure(matplotlib.figure.Figure((1, 1)), "f", pd.DataFrame(), data="Two points.", item="Figure 1", paper="li")
+report.table(pd.DataFrame({"loss": losses}), "t", caption="Two points.", item="Table 1")
+report.figure(matplotlib.figure.Figure((1, 1)), "f", pd.DataFrame(), caption="Two points.", item="Figure 1", paper="li")
 report.finding("Figure 1", "It falls.", supported=True, contradicted=False, evidence="")
 report.theorem("Lemma 1", "It is small.", [Inequality("loss ≤ 1", max(losses), 1)])"""
 
@@ -161,7 +161,7 @@ def test_an_edit_takes_the_papers_items_from_what_is_recorded_again(shipped, run
     run(PARAMETERS, CHECK, STEP, RECORDS)
     assert recorded() == AS_THE_PAPERS
     run(STEP.replace("0.5", "0.25"), RECORDS)
-    assert recorded() == AS_OUR_OWN and not edits.unedited() and edits.unedited("99_mine")
+    assert recorded() == AS_OUR_OWN and not edits.is_as_shipped() and edits.unedited("99_mine")
     (record,) = read_records(Path("out"))
     assert all(row["data"].startswith(edits.EDITED) for row in (*record.artifacts, *record.claims))
     with pytest.raises(AssertionError, match="Lemma 1"):

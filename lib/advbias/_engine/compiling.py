@@ -17,6 +17,7 @@ from advbias._engine import jumps, pooling, recycling, threads
 from advbias._engine.convolutions import with_fast_convolutions
 from advbias._engine.padding import with_safe_padding
 from advbias._engine.program import Op, Program, trace
+from advbias._engine.retracing import remembering
 
 
 @dataclass(frozen=True)
@@ -106,8 +107,14 @@ def staged(
     )
 
     def given(weights: Any) -> Callable[..., Any]:
-        prepared = prepare([*closure, *jax.tree.leaves(weights)], [])
-        return lambda *values: jax.tree.unflatten(structure, run(prepared, jax.tree.leaves(values)))
+        with remembering():
+            prepared = prepare([*closure, *jax.tree.leaves(weights)], [])
+
+        def call(*values: Any) -> Any:
+            with remembering():
+                return jax.tree.unflatten(structure, run(prepared, jax.tree.leaves(values)))
+
+        return call
 
     return given
 

@@ -15,7 +15,7 @@ from advbias.notebook.parameters import convert, needs_gpu_here, refuse_cpu
 from advbias.notebook.report.records import read_records
 from advbias.notebook.types import PUBLISHED, project_path
 from advbias.notebook.work import machine
-from advbias.notebook.work.execution import connect
+from advbias.notebook.work.cluster import connect
 
 
 @contextmanager

@@ -42,9 +42,11 @@ def reporting_cells(cells: list[NotebookNode]) -> list[NotebookNode]:
     code = [cell for cell in cells if cell.cell_type == "code"]
     trees = [parsed(TransformerManager().transform_cell(cell.source)) for cell in code]
     reporters = {"report", "Report", "check_parameters"}
-    for node in (node for tree in trees for node in tree.body if isinstance(node, ast.FunctionDef)):
-        if _mentions(node) & reporters:
+    for node in (node for tree in trees for node in tree.body if _mentions(node) & reporters):
+        if isinstance(node, ast.FunctionDef):
             reporters.add(node.name)
+        elif isinstance(node, ast.Assign) and not re.match(r"report\.\w+\(", ast.unparse(node.value)):
+            reporters |= _mentions(node.targets[0])  # Such as a partial of one of its methods.
     reads, binds = zip(*map(_reads_and_binds, trees), strict=True)
     kept = {k for k, cell in enumerate(code) if reads[k] & reporters or "parameters" in cell.metadata.get("tags", [])}
     while True:

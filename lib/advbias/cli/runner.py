@@ -48,6 +48,9 @@ class ThisInterpreter(AsyncKernelManager):
     def kernel_spec(self) -> KernelSpec:
         # A kernel that is interrupted and shut down at once logs an error about its own sockets.
         command = [sys.executable, "-m", "ipykernel_launcher", "-f", "{connection_file}", "--log-level=CRITICAL"]
+        command += [
+            "--IPKernelApp.capture_fd_output=False"
+        ]  # Its thread can outlive the kernel's loop, and then fails.
         return KernelSpec(argv=command, language="python", display_name="advbias", env=self.variables)
 
 
@@ -56,6 +59,7 @@ def shared_compilation() -> Iterator[None]:
     """Notebooks started in this block reuse what the others compiled, through JAX's cache in a private folder."""
     with tempfile.TemporaryDirectory() as folder:
         wanted = {"JAX_COMPILATION_CACHE_DIR": folder, "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0"}
+        wanted["TF_CPP_MIN_LOG_LEVEL"] = "3"  # JAX 0.10 logs a false alarm about the processor for each cached program.
         # JAX compiles for itself what another kernel is still writing, and would warn of that.
         quiet = f"ignore:Error reading persistent compilation cache entry,{os.environ.get('PYTHONWARNINGS', '')}"
         with mock.patch.dict(os.environ, wanted | dict(os.environ), PYTHONWARNINGS=quiet.rstrip(",")):

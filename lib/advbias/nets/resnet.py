@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, Literal
@@ -12,6 +13,7 @@ import numpy as np
 from jax.tree_util import Partial
 from scipy.special import ndtr, ndtri
 
+from advbias._engine.retracing import remembering
 from advbias.nets.surrogates import soft_gate_relu
 
 Tree = dict[str, Any]
@@ -62,8 +64,12 @@ class ResNet:
     def _first_statistics(self, params: Tree, x: jax.Array) -> Tree:
         return {**self._pass(params, x, None)[1], "updates": jnp.zeros((), jnp.int32)}
 
-    @partial(jax.jit, static_argnums=(0, 4))
     def __call__(self, params: Tree, x: jax.Array, state: Tree, training: bool) -> tuple[jax.Array, Tree]:
+        with remembering() if type(self) is ResNet else nullcontext():
+            return self._logits(params, x, state, training)
+
+    @partial(jax.jit, static_argnums=(0, 4))
+    def _logits(self, params: Tree, x: jax.Array, state: Tree, training: bool) -> tuple[jax.Array, Tree]:
         features, state = self.features(params, x, state, training)
         return features @ params["head"]["w"] + params["head"]["b"], state
 

@@ -1,13 +1,14 @@
-"""What any notebook needs: checked parameters, data, the grid, and figures, tables and verdicts."""
+"""What any notebook needs: checked parameters, data, the store, the grid, and figures, tables and verdicts."""
 
 from advbias.notebook import draw
 from advbias.notebook.data.images import Images, load_images
 from advbias.notebook.data.tables import iris, read_table
+from advbias.notebook.network import Network
 from advbias.notebook.parameters import check_parameters
 from advbias.notebook.report.inequality import Inequality
 from advbias.notebook.report.rules import contrast, sign_beyond_spread
 from advbias.notebook.report.seeds import summarise
-from advbias.notebook.report.showing import show_published
+from advbias.notebook.report.showing import published, show_published
 from advbias.notebook.report.sliders import add_sliders
 from advbias.notebook.report.writer import Report
 from advbias.notebook.types import (
@@ -27,8 +28,8 @@ from advbias.notebook.types import (
     Several,
     Tag,
 )
-from advbias.notebook.work.cases import grid, scores
-from advbias.notebook.work.ingredients import Network
+from advbias.notebook.work.grid import grid, scores
+from advbias.notebook.work.store import Store
 
 __all__ = [
     "Count",
@@ -49,6 +50,7 @@ __all__ = [
     "Report",
     "Seed",
     "Several",
+    "Store",
     "Tag",
     "add_sliders",
     "check_parameters",
@@ -57,6 +59,7 @@ __all__ = [
     "grid",
     "iris",
     "load_images",
+    "published",
     "read_table",
     "scores",
     "show_published",

@@ -23,19 +23,22 @@ _LOOKING |= {"head", "tail", "describe", "info", "keys", "groupby", "unique", "m
 _LOOKING_MAGICS = re.compile(r"get_ipython\(\)\.run_line_magic\('(pinfo2?|whos?|pwd|matplotlib)',")
 
 
-def unedited(notebook: str | None = None) -> bool:
+def unedited(notebook: str) -> bool:
     """Whether each cell run so far is one of the project's notebook of that name, or only sets or shows values.
 
-    The name defaults to the one that those cells give their `Report`. Under a name of your own it is always true.
+    Under a name of your own it is always true.
     """
-    if notebook is None:
-        named = re.findall(r"\bReport\(\s*[\"']([\w-]+)[\"']", "\n".join(_cells_run()))
-        return not named or unedited(named[-1])
     if not (path := DIGESTS / f"{notebook}.json").is_file():
         return True
     shipped, sources = read_json(path), _cells_run()
     others = (parsed(source) for source in set(sources) if _digest(source) not in shipped["cells"])
     return bool(sources) and all(parameters_set(cell, shipped["parameters"]) or _only_looks(cell) for cell in others)
+
+
+def is_as_shipped() -> bool:
+    """Whether the cells run so far give their `Report` the name of one of the project's notebooks, and are unedited."""
+    named = re.findall(r"\bReport\(\s*[\"']([\w-]+)[\"']", "\n".join(_cells_run()))
+    return bool(named) and (DIGESTS / f"{named[-1]}.json").is_file() and unedited(named[-1])
 
 
 def digests(script: Path) -> dict[str, list[str]]:

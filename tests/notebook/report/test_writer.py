@@ -87,7 +87,7 @@ def test_only_a_papers_claim_is_reproduced(tmp_path, of_report, of_call, owner, 
     with matplotlib.rc_context():
         report = Report("01_a", tmp_path, paper=of_report)
     report.finding("Item", "One.", supported=True, contradicted=False, evidence="", seeds=3, paper=of_call)
-    report.comparison("Item", "Two.", {"lead": Contrast(-9, 1, seeds=3)}, data="", paper=of_call)
+    report.comparison("Item", "Two.", {"lead": Contrast(-9, 1, seeds=3)}, caption="", paper=of_call)
     report.theorem("Item", "Three.", [TRUE], paper=of_call)
     (record,) = read_records(tmp_path)
     assert verdicts(tmp_path) == [word, f"not {word}", "holds"] and {row["paper"] for row in record.claims} == {owner}
@@ -95,7 +95,7 @@ def test_only_a_papers_claim_is_reproduced(tmp_path, of_report, of_call, owner, 
 
 def test_every_finding_records_its_scale_which_is_printed_when_it_changes(report, tmp_path, capsys):
     for claim, data in (("One.", "Small."), ("Two.", "Small."), ("Three.", "Large.")):
-        report.finding("Figure 1", claim, supported=True, contradicted=False, evidence="0.5.", data=data)
+        report.finding("Figure 1", claim, supported=True, contradicted=False, evidence="0.5.", caption=data)
     (record,) = read_records(tmp_path)
     assert [row["evidence"] for row in record.claims] == ["0.5. Small.", "0.5. Small.", "0.5. Large."]
     printed = capsys.readouterr().out
@@ -105,8 +105,8 @@ def test_every_finding_records_its_scale_which_is_printed_when_it_changes(report
 def test_a_figure_is_saved_with_its_exact_numbers_and_its_caption_is_printed(report, tmp_path, capsys):
     fig, data = Figure(figsize=(4, 2)), r"costs $\nosuchmacro$ 5% of γ_q"
     fig.subplots().plot(NUMBERS.t, NUMBERS.loss)
-    report.figure(fig, "eps_0.5", NUMBERS, data="an earlier caption")
-    report.figure(fig, "eps_0.5", NUMBERS, data=data, item="Figure 1a", paper="loo")
+    report.figure(fig, "eps_0.5", NUMBERS, caption="an earlier caption")
+    report.figure(fig, "eps_0.5", NUMBERS, caption=data, item="Figure 1a", paper="loo")
     assert not fig.texts and capsys.readouterr().out == f"an earlier caption\n{data}\n"
     names = [f"figures/eps_0.5.{suffix}" for suffix in ("png", "pdf", "csv")]
     about = {"paper": "loo", "item": "Figure 1a", "data": data}
@@ -122,14 +122,14 @@ def test_a_figure_is_saved_with_its_exact_numbers_and_its_caption_is_printed(rep
 def test_saving_a_prime_warns_of_nothing(report, caplog):
     fig = Figure(figsize=(1, 1))
     fig.text(0, 0, "$K'$")
-    report.figure(fig, "loss", NUMBERS, data="")
+    report.figure(fig, "loss", NUMBERS, caption="")
     assert not caplog.records
 
 
 def test_latex_keeps_text_as_text_and_needs_only_booktabs(report, tmp_path):
     texts = ["[0, 1]", "*", r"\input{x} & $5 #1 ~^", "|a| < γ ≤ ‖θ‖", "ℓ₂ 10⁻⁵ Xᵀ"]
     table = pd.DataFrame({"c_max %": texts, "value": [1 / 3, np.nan, np.inf, 1e-9, 2]})
-    assert report.table(table, "t", data="50% of a_b") is table
+    assert report.table(table, "t", caption="50% of a_b") is table
     tex = (tmp_path / "tables/t.tex").read_text(encoding="ascii")
     assert r"\caption{50\% of a\_b}" in tex and r"c\_max \% & value \\" in tex
     assert "{}[0, 1] & 0.3333" in tex and "{}* & --" in tex and r"X\textsuperscript{T}" in tex
@@ -143,8 +143,8 @@ def test_latex_keeps_text_as_text_and_needs_only_booktabs(report, tmp_path):
 def test_no_text_in_a_csv_file_is_a_spreadsheets_formula(report, tmp_path):
     formulas, harmless = ["=1+1", "+a", "-1+2", "@SUM(A1)", "\t=1"], ["-1", "+0.5", "-", "a=b"]
     table = pd.DataFrame({"=name": formulas + harmless, "value": np.float32(-0.1), "mixed": [1, 0.5, "=x"] * 3})
-    report.figure(Figure(figsize=(1, 1)), "f", table.astype({"=name": "category"}), data="")
-    report.table(table.set_index("=name"), "t", data="")
+    report.figure(Figure(figsize=(1, 1)), "f", table.astype({"=name": "category"}), caption="")
+    report.table(table.set_index("=name"), "t", caption="")
     for path in ("figures/f.csv", "tables/t.csv"):
         assert pd.read_csv(tmp_path / path, dtype=str).to_dict("list") == {
             "'=name": [f"'{text}" for text in formulas] + harmless,
@@ -156,16 +156,16 @@ def test_no_text_in_a_csv_file_is_a_spreadsheets_formula(report, tmp_path):
 
 def test_a_named_index_is_saved_and_a_plain_one_is_not(report, tmp_path):
     runs = pd.DataFrame({"the_q": [2, 3], "the_run": ["a", "a"], "error": [0.5, 0.25]})
-    report.table(runs.pivot(index="the_q", columns="the_run", values="error"), "pivot", data="")
-    report.table(runs.iloc[1:], "rows", data="")
+    report.table(runs.pivot(index="the_q", columns="the_run", values="error"), "pivot", caption="")
+    report.table(runs.iloc[1:], "rows", caption="")
     assert (tmp_path / "tables/pivot.csv").read_text() == "the_q,a\n2,0.5\n3,0.25\n"
     assert "\\toprule\nthe\\_q & a \\\\\n" in (tmp_path / "tables/pivot.tex").read_text()
     assert (tmp_path / "tables/rows.csv").read_text() == "the_q,the_run,error\n3,a,0.25\n"
 
 
 def test_each_setting_has_its_own_files_and_a_new_report_starts_empty(report, tmp_path):
-    report.table(NUMBERS, "t", data="")
-    Report("01_a", tmp_path, setting="cifar10").table(NUMBERS, "t", data="")
+    report.table(NUMBERS, "t", caption="")
+    Report("01_a", tmp_path, setting="cifar10").table(NUMBERS, "t", caption="")
     Report("01_a", tmp_path)
     listed = [row["artifact"] for record in read_records(tmp_path) for row in record.artifacts]
     assert listed == ["tables/t_cifar10.csv", "tables/t_cifar10.tex"]

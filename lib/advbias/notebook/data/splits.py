@@ -1,15 +1,15 @@
-"""A task's images, by description. Each process loads them for itself, and only once it needs them."""
+"""A study's images, by description. Each process loads them for itself, and only once it needs them."""
 
 from dataclasses import dataclass, field, replace
-from functools import cache, lru_cache
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
 
-from advbias.notebook.data.downloads import SOURCES, DataError, cache_folder
+from advbias.notebook.data.downloads import DataError
 from advbias.notebook.data.images import FACTS, Images, balanced, load_images
-from advbias.notebook.work.store import digest
+from advbias.notebook.work.tables import redrawn_images
 
 
 @dataclass(frozen=True)
@@ -41,12 +41,11 @@ class Source:
 
     @property
     def title(self) -> str:
-        return FACTS[self.dataset][0]
+        return FACTS[self.dataset][0] if (images := self.provenance())["official"] else images["origin"]
 
-    def needs_download(self) -> bool:
-        if self.data_dir is not None or (self.bundled and self.dataset == "mnist"):
-            return False
-        return not all((cache_folder() / name).exists() for name in SOURCES[self.dataset].sha256)
+    def provenance(self) -> dict[str, Any]:
+        """The images' `origin`, whether they are `official`, and the `size` of their training split."""
+        return redrawn_images() or _provenance(self.images())
 
     @lru_cache(maxsize=3)  # noqa: B019
     def images(self) -> Images:
@@ -54,15 +53,14 @@ class Source:
         return load_images(self.dataset, self.data_dir, bundled=self.bundled, complete=self.complete)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Given:
-    """A user's own images, in the role of a `Source`. They travel with each task."""
+    """A user's own images, in the role of a `Source`. They travel to each of Dask's workers once."""
 
-    digest: str
     title: str
     shape: tuple[int, ...]
     classes: int
-    held: Images = field(compare=False, repr=False)
+    held: Images = field(repr=False)
 
     dataset, pooling = "own", 1
 
@@ -85,10 +83,10 @@ class Given:
                     f"y_{part} must hold a class from 0 to {images.classes - 1} for each of {len(x)} images"
                 )
             arrays |= {f"x_{part}": x, f"y_{part}": y.astype(np.int32)}
-        return Given(digest(*arrays.values()), images.origin, shape, images.classes, replace(images, **arrays))
+        return Given(images.origin, shape, images.classes, replace(images, **arrays, official=False))
 
-    def needs_download(self) -> bool:
-        return False
+    def provenance(self) -> dict[str, Any]:
+        return _provenance(self.held)
 
     def images(self) -> Images:
         return self.held
@@ -112,7 +110,6 @@ class Split:
         pooled = x[rows].reshape(-1, height, pooling, width, pooling, channels).mean(axis=(2, 4), dtype=np.float64)
         return pooled.astype(np.float32), y[rows]
 
-    @cache  # noqa: B019
-    def content(self) -> str:
-        """What stands for these images in a key, wherever their files lie."""
-        return digest(*self.load())
+
+def _provenance(images: Images) -> dict[str, Any]:
+    return {"origin": images.origin, "official": images.official, "size": len(images.y_train)}

@@ -13,13 +13,16 @@ FIRM_SEEDS = 3  # One seed says nothing of the luck of training, and two say lit
 TOO_FEW = f"A verdict needs {FIRM_SEEDS} seeds that did not diverge"
 
 
-def over_seeds(seeds: int, supported: Any, contradicted: Any, evidence: str, data: str = "") -> Finding:
+def over_seeds(seeds: int, supported: Any, contradicted: Any, evidence: str, caption: str = "") -> Finding:
     """A finding about training. Each flag may be an array, such as one for each seed, and counts if all of it holds."""
     firm = seeds >= FIRM_SEEDS
     if not firm:
         evidence += f" {TOO_FEW}, and this has {seeds}."
     flags = {"supported": supported, "contradicted": contradicted}
-    return {name: firm and bool(np.all(flag)) for name, flag in flags.items()} | {"evidence": evidence, "data": data}
+    return {name: firm and bool(np.all(flag)) for name, flag in flags.items()} | {
+        "evidence": evidence,
+        "caption": caption,
+    }
 
 
 def sign_beyond_spread(differences: Any, least: float) -> int:
@@ -104,13 +107,13 @@ def _half_width(samples: list[np.ndarray]) -> float:
     return float(stdtrit(freedom, 0.975) * math.sqrt(variances.sum()))
 
 
-def all_positive(contrasts: Mapping[str, Contrast], data: str, note: str = "") -> Finding:
+def all_positive(contrasts: Mapping[str, Contrast], caption: str, note: str = "") -> Finding:
     """Contradicted if a contrast falls short, and else supported if all are clearly positive. `note` is evidence."""
     each = list(contrasts.values())
     short = any(one.falls_short for one in each)
     evidence = f"{_listed(contrasts) or 'Nothing to compare'}. {note}".strip()
     seeds = min((one.seeds for one in each), default=0)
-    return over_seeds(seeds, not short and all(one.sign > 0 for one in each), short, evidence, data)
+    return over_seeds(seeds, not short and all(one.sign > 0 for one in each), short, evidence, caption)
 
 
 def sanity_check(claim: str, contrasts: Mapping[str, Contrast]) -> None:

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import matplotlib.pyplot as plt
+import pandas as pd
 import seaborn as sns
 from IPython import get_ipython
 from IPython.display import Image, display
@@ -16,8 +17,10 @@ from matplotlib.transforms import Bbox
 from advbias.notebook.draw import COLOURS
 from advbias.notebook.report.claims import FINDING_VERDICTS
 from advbias.notebook.report.records import Record, read_record
+from advbias.notebook.work.tables import read_table
 
-_PUBLISHED = Path(__file__).resolve().parents[4] / "outputs/published"  # Of the checkout. A wheel has none.
+_SHIPPED = Path(__file__).resolve().parents[2] / "shipped"  # A wheel has the records and the grids, and no figures.
+_PUBLISHED = (_SHIPPED if _SHIPPED.is_dir() else _SHIPPED.parents[2]) / "outputs" / "published"
 
 
 def use_style() -> None:
@@ -56,15 +59,32 @@ def laid_out(fig: Figure) -> Iterator[Bbox]:
         fig.set_layout_engine(engine or "none")
 
 
-def show_with_caption(fig: Figure, caption: str) -> None:
+def show_with_caption(fig: Figure, caption: str, end: str = "\n") -> None:
     """A figure that is closed already has been shown, as under sliders."""
     if get_ipython() and plt.fignum_exists(getattr(fig, "number", -1)):
         display(fig)
         plt.close(fig)  # Else the end of the cell shows it again.
-    print(textwrap.fill(caption, 110))
+    print(textwrap.fill(caption, 110), end=end)
 
 
-def show_published(notebook: str, *figures: str, setting: str = "", run: str = "laptop") -> None:
+def published(notebook: str, grid: str, *, setting: str = "", run: str = "laptop") -> pd.DataFrame:
+    """A grid's table from a run in `outputs/published`, as `Report.grid` returned it, with its per-image outcomes.
+
+    Example:
+        >>> runs = notebook.published("15_fixed_kernel_training", "runs", setting="cifar10_eps4of255")
+        >>> sorted(set(runs.seed)), runs.arrays[0]["robust"].shape
+        ([0, 1, 2], (512,))
+    """
+    path = Record(notebook, setting).grids(_PUBLISHED / run) / f"{grid}.npz"
+    if not path.exists():
+        there = ", ".join(f"{each.parent.name}/{each.stem}" for each in sorted(path.parents[1].glob(f"{notebook}*/*")))
+        raise ValueError(f"the published run {run} has no grid {path.parent.name}/{grid}; it has: {there or 'none'}")
+    return read_table(path)
+
+
+def show_published(
+    notebook: str, *figures: str, setting: str = "", run: str = "laptop", drawn: Figure | None = None
+) -> None:
     """Show these figures of a run in `outputs/published`, and its verdicts on the notebook's findings.
 
     Args:
@@ -72,17 +92,20 @@ def show_published(notebook: str, *figures: str, setting: str = "", run: str = "
         figures: Their names, as the notebook gives them to `Report.figure`.
         setting: The one to show, such as "cifar10_eps4of255", if the notebook has several.
         run: "laptop" or "longer".
+        drawn: The last of the figures, as the page has just drawn it from `published`. It gets that one's caption.
     """
     out = _PUBLISHED / run
-    path = Record(notebook, setting).path(out)
-    if not path.exists():
-        print(f"That run is in outputs/published/{run} of the project's repository, which this installation lacks.")
-        return
-    record = read_record(path)
+    record = read_record(Record(notebook, setting).path(out))
     captions = {row["artifact"]: row["data"] for row in record.artifacts}
-    for name in (f"figures/{'_'.join(filter(None, (each, setting)))}.png" for each in figures):
-        display(Image((out / name).read_bytes(), width=760))
-        print(textwrap.fill(f"Published run. {captions[name]}", 110), end="\n\n")
+    for figure in figures:
+        name = f"figures/{'_'.join(filter(None, (figure, setting)))}.png"
+        if drawn is not None and figure == figures[-1]:
+            show_with_caption(drawn, f"Published run. {captions[name]}", end="\n\n")
+        elif (out / name).exists():
+            display(Image((out / name).read_bytes(), width=760))
+            print(textwrap.fill(f"Published run. {captions[name]}", 110), end="\n\n")
+        else:
+            print(f"The figure is outputs/published/{run}/{name} in the project's repository.", end="\n\n")
     for row in (each for each in record.claims if each["verdict"] in FINDING_VERDICTS):
         evidence = row["evidence"].removesuffix(row.get("data", ""))
         print(textwrap.fill(f"[{row['verdict']}] {row['claim']} {evidence}", 110, subsequent_indent="    "))

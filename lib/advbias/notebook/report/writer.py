@@ -4,7 +4,7 @@ import re
 import sys
 import textwrap
 import unicodedata
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -24,7 +24,8 @@ from advbias.notebook.report.records import Record, staged
 from advbias.notebook.report.showing import laid_out, show_with_caption, use_style
 from advbias.notebook.types import output_folder
 from advbias.notebook.watching import history
-from advbias.notebook.work.cases import Stored
+from advbias.notebook.work import tables
+from advbias.notebook.work.grid import Stored, grid
 
 Items = str | Sequence[str]  # An artifact that shows several items is listed once for each.
 
@@ -32,7 +33,7 @@ Items = str | Sequence[str]  # An artifact that shows several items is listed on
 class Report:
     """Saves a notebook's figures, tables and verdicts under `out`, and keeps its record of them.
 
-    `data` always says what made the numbers: the data, the model's size and the seeds. Runs with another `setting`,
+    `caption` always says what made the numbers: the data, the model's size and the seeds. Runs with another `setting`,
     such as another data set, keep their own files and rows. A second call with the same name replaces the first.
 
     `paper` says whose the claims and figures are: "li", "loo", or "" for our own. A call's `paper` overrides it, so
@@ -57,33 +58,48 @@ class Report:
         """False once one of the project's notebooks has run a cell that the project's copy lacks."""
         return unedited(self._record.notebook)
 
+    def grid(self, name: str, cell: Callable[..., Any], studies: Sequence[Any], /, **axes: Any) -> pd.DataFrame:
+        """`grid(cell, studies, **axes)`, saved under this name. Under `advbias redraw` it is the published table."""
+        if folder := tables.redrawing():
+            return tables.read_table(folder / f"{name}.npz")
+        table, source = grid(cell, studies, **axes), getattr(studies[0], "source", None)
+        tables.write_table(self._record.grids(self._out) / f"{name}.npz", table, source and source.provenance())
+        return table
+
     def figure(
-        self, fig: Figure, name: str, numbers: pd.DataFrame, *, data: str, item: Items = "", paper: Paper | None = None
+        self,
+        fig: Figure,
+        name: str,
+        numbers: pd.DataFrame,
+        *,
+        caption: str,
+        item: Items = "",
+        paper: Paper | None = None,
     ) -> None:
-        """Show the figure with `data` as its caption, and save it as PNG and PDF, with the plotted numbers as CSV."""
-        data = self._captioned(data)
+        """Show the figure with its caption, and save it as PNG and PDF, with the plotted numbers as CSV."""
+        caption = self._captioned(caption)
         png, pdf, csv = (self._path("figures", name, suffix) for suffix in ("png", "pdf", "csv"))
         with laid_out(fig) as box:
             with atomic(png) as scratch:
-                fig.savefig(scratch, bbox_inches=box, metadata={"Description": data})
+                fig.savefig(scratch, bbox_inches=box, metadata={"Description": caption})
                 scratch.write_bytes(with_palette(scratch.read_bytes()))
             with atomic(pdf) as scratch:
-                fig.savefig(scratch, bbox_inches=box, metadata={"CreationDate": None, "Subject": data})
+                fig.savefig(scratch, bbox_inches=box, metadata={"CreationDate": None, "Subject": caption})
             with atomic(csv) as scratch:
                 _without_formulas(_flat(numbers)).to_csv(scratch, index=False)
-            self._list([png, pdf, csv], paper, item, data)
-            show_with_caption(fig, data)
+            self._list([png, pdf, csv], paper, item, caption)
+            show_with_caption(fig, caption)
 
-    def table(self, table: pd.DataFrame, name: str, *, data: str, item: Items = "") -> pd.DataFrame:
+    def table(self, table: pd.DataFrame, name: str, *, caption: str, item: Items = "") -> pd.DataFrame:
         """Save the table as CSV and LaTeX, and return it for the notebook to show. Only a named index is saved."""
-        data = self._captioned(data)
+        caption = self._captioned(caption)
         csv, tex = (self._path("tables", name, suffix) for suffix in ("csv", "tex"))
         with atomic(csv) as scratch:
             _without_formulas(_flat(table)).to_csv(scratch, index=False)
         with atomic(tex) as scratch:
             styled = _flat(table).style.hide().format(_tex, na_rep="--").format_index(_tex, axis="columns")
-            scratch.write_text(styled.to_latex(caption=_tex(data), hrules=True), encoding="utf-8")
-        self._list([csv, tex], None, item, data)
+            scratch.write_text(styled.to_latex(caption=_tex(caption), hrules=True), encoding="utf-8")
+        self._list([csv, tex], None, item, caption)
         return table
 
     def theorem(
@@ -121,23 +137,23 @@ class Report:
         supported: Any,
         contradicted: Any,
         evidence: str,
-        data: str = "",
+        caption: str = "",
         paper: Paper | None = None,
         seeds: int | None = None,
     ) -> None:
         """Record a measured finding, by a rule that was fixed before the run. Neither flag, or both: inconclusive.
 
-        `data` ends the recorded evidence. It is printed once, above the findings that share it. A finding about
+        `caption` ends the recorded evidence. It is printed once, above the findings that share it. A finding about
         training gives the number of `seeds` that did not diverge, and needs three. Each flag may then be an array, such
         as one for each seed, and counts if all of it holds.
         """
         if seeds is not None:
             return self.finding(
-                item, claim, paper=paper, **rules.over_seeds(seeds, supported, contradicted, evidence, data)
+                item, claim, paper=paper, **rules.over_seeds(seeds, supported, contradicted, evidence, caption)
             )
         self._withdraw(item, claim)
         verdict = claims.judge_finding(supported, contradicted, self._owner(paper))
-        self._conclude(item, claim, verdict, [evidence], data, paper)
+        self._conclude(item, claim, verdict, [evidence], caption, paper)
 
     def comparison(
         self,
@@ -145,20 +161,20 @@ class Report:
         claim: str,
         leads: Mapping[str, rules.Contrast],
         *,
-        data: str,
+        caption: str,
         note: str = "",
         paper: Paper | None = None,
     ) -> None:
         """Record the finding that each of these contrasts is positive, by the rule on intervals. `note` is evidence."""
-        self.finding(item, claim, paper=paper, **rules.all_positive(leads, data, note))
+        self.finding(item, claim, paper=paper, **rules.all_positive(leads, caption, note))
 
     sanity_check = staticmethod(rules.sanity_check)
 
     def _owner(self, paper: Paper | None) -> Paper:
         return "" if not self.unedited else self._paper if paper is None else paper
 
-    def _captioned(self, data: str) -> str:
-        return data if self.unedited or EDITED in data else f"{EDITED} {data}".strip()
+    def _captioned(self, caption: str) -> str:
+        return caption if self.unedited or EDITED in caption else f"{EDITED} {caption}".strip()
 
     def _resume(self) -> Record:
         """This run's record for the present parameters. Rows from other values would pass for theirs."""
@@ -175,11 +191,11 @@ class Report:
     def _path(self, folder: str, name: str, suffix: str) -> Path:
         return self._out / folder / f"{'_'.join(filter(None, (name, self._record.setting)))}.{suffix}"
 
-    def _list(self, paths: list[Path], paper: Paper | None, item: Items, data: str) -> None:
+    def _list(self, paths: list[Path], paper: Paper | None, item: Items, caption: str) -> None:
         self._refresh()
         names = [path.relative_to(self._out).as_posix() for path in paths]
         items = [""] if not item or not self.unedited else [item] if isinstance(item, str) else item
-        about = {"paper": self._owner(paper), "data": data}
+        about = {"paper": self._owner(paper), "data": caption}
         kept = [row for row in self._record.artifacts if row["artifact"] not in names]
         self._record.artifacts = kept + [{"artifact": name, "item": each, **about} for name in names for each in items]
         self._record.write(self._out)
@@ -192,14 +208,14 @@ class Report:
         self._record.write(self._out)
 
     def _conclude(
-        self, item: str, claim: str, verdict: str, evidence: list[str], data: str = "", paper: Paper | None = None
+        self, item: str, claim: str, verdict: str, evidence: list[str], caption: str = "", paper: Paper | None = None
     ) -> None:
-        paper, item, data = self._owner(paper), item if self.unedited else "", self._captioned(data)
+        paper, item, caption = self._owner(paper), item if self.unedited else "", self._captioned(caption)
         row = {"paper": paper, "item": item, "claim": claim, "verdict": verdict, "evidence": "; ".join(evidence)}
-        if data:
-            row |= {"evidence": f"{row['evidence']} {data}", "data": data}
-            if data not in [earlier.get("data") for earlier in self._record.claims[-1:]]:
-                print(textwrap.fill(data, 110), end="\n\n")
+        if caption:
+            row |= {"evidence": f"{row['evidence']} {caption}", "data": caption}
+            if caption not in [earlier.get("data") for earlier in self._record.claims[-1:]]:
+                print(textwrap.fill(caption, 110), end="\n\n")
         self._record.claims.append(row)
         self._record.write(self._out)
         print(f"{item or 'Our own'}: {verdict}.", claim, *(f"  {line}" for line in evidence), sep="\n")

@@ -1,1 +1,1 @@
-"""Costly results: their tasks, the store that keeps them, and the machines that compute them."""
+"""Costly results: the store that keeps them, the grid that asks for them, and the machines that compute them."""

@@ -1,164 +1,120 @@
-"""A checkpoint under stronger attacks, and a look at why the plain one can fail."""
+"""A study's model under stronger attacks, and a look at why the plain one can fail."""
 
 import warnings
-from dataclasses import dataclass
-from functools import partial
-from typing import Any, ClassVar
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
 
 import jax
 import numpy as np
+from jax.tree_util import Partial
 
-from advbias.attacks.audit import Audit, robust_accuracy
-from advbias.attacks.classifier import Classifier
-from advbias.attacks.evaluation import correct
+from advbias import norms
+from advbias._engine.compiling import compiled_for_each_shape
+from advbias._engine.retracing import retraced
+from advbias.attacks.audit import Audit
 from advbias.attacks.masking import WHITE_BOX, GradientMaskingWarning
 from advbias.models import Model
+from advbias.nets.activations import has_relu
 from advbias.nets.surrogates import centered_surrogate
-from advbias.notebook.work.store import Store
-from advbias.notebook.work.tasks import Cost, Task
-from advbias.papers.loo.attacked import Examples
-from advbias.papers.loo.checkpoints import Checkpoint
-from advbias.papers.loo.runs import has_relu
+from advbias.papers.loo.trained import Trained
 
-_BATCH = 32
+if TYPE_CHECKING:
+    from advbias.papers.loo.study import Study
 
 
-@dataclass(frozen=True)
-class Surrogates:
+def surrogates(study: "Study", model: Trained, gate_slope: float, hs: Sequence[float]) -> dict[str, Model]:
     """What a centered model is attacked through: its parent, soft gates, and a central difference for each of `hs`."""
-
-    gate_slope: float
-    hs: tuple[float, ...]
-
-    def of(self, target: Checkpoint, store: Store) -> dict[str, Model]:
-        if target.run.dynamics != "centered":
-            return {}
-        weights = target.load(store)
-        f, anchor = weights.tangent()
-        is_gated = has_relu(target.run.net, target.run.data.source.shape)
-        gates = {"gates": weights.model(self.gate_slope)} if is_gated else {}
-        differences = {f"difference {h:g}": partial(centered_surrogate(f, anchor, h), weights.params) for h in self.hs}
-        return {"parent": partial(f, anchor), **gates, **differences}
+    if model.dynamics != "centered":
+        return {}
+    parent = Partial(model.frozen, model.anchor)
+    is_gated = has_relu(parent, np.zeros((2, *study.source.shape), np.float32))
+    gates = {"gates": Partial(model.with_soft_gates(gate_slope))} if is_gated else {}
+    differences = {f"difference {h:g}": centered_surrogate(model.frozen, model.anchor, h) for h in hs}
+    return {"parent": parent, **gates, **{name: Partial(each, model.params) for name, each in differences.items()}}
 
 
-@dataclass(frozen=True)
-class Audited(Task):
-    """For each image, whether it is right when `clean`, under each attack of `robust_accuracy`, and at its `worst`.
+def audit(
+    study: "Study", model: Trained, gate_slope: float, hs: Sequence[float], *, matched: bool = False, **budget: int
+) -> dict[str, Any]:
+    """For each test image: `clean`, `robust` under the test attack, each attack of `robust_accuracy`, and `worst`.
 
-    `paper` is the target's own `examples`, which enter the worst case too. With `matched`, only PGD runs, on the model
-    and on each surrogate: once, with the number and size of steps that made those examples.
+    `budget` is the audit's `restarts`, `targets` and `queries`, each 1 by default. With `matched`, only PGD runs, on
+    the model and on each surrogate, with the test attack's number and size of steps.
     """
-
-    examples: Examples
-    surrogates: Surrogates
-    restarts: int = 1
-    targets: int = 1
-    queries: int = 1
-    matched: bool = False
-
-    kind, stored_as = "audit", "Audit"
-    revision = 1
-    measures: ClassVar[tuple[str, ...]] = ("clean", "paper", "worst", "reach", "masking_signs")
-
-    def needs(self) -> tuple[Task, ...]:
-        return self.examples, self.examples.source
-
-    def cost(self) -> Cost:
-        """As if no image broke early."""
-        run, data = self.examples.source.run, self.examples.data
-        guides = 1 + 1.5 * (2 + len(self.surrogates.hs)) * (run.dynamics == "centered")
-        runs = guides if self.matched else guides * (self.restarts + self.targets) + 1
-        return Cost(run.net, data, data.size * run.networks * (2 * self.examples.attack.steps * runs + self.queries))
-
-    def compute(self, store: Store) -> dict[str, Any]:
-        target, (x, y) = self.examples.source, self.examples.data.load()
-        model, surrogates = target.load(store).model(), self.surrogates.of(target, store)
-        papers = self.examples.use(store)["images"]
-        once = {"step_size": self.examples.attack.step_size, "attacks": ["pgd", "transfer"] if surrogates else ["pgd"]}
-        audit = self._attack(model, x, y, surrogates=surrogates, **(once if self.matched else {}))
-        paper = correct(model, papers, y)
-        return {
-            **audit.survived,
-            "clean": correct(model, x, y),
-            "paper": paper,
-            "worst": audit.robust & paper,
-            "reach": max(np.abs(each - x).max() for each in (papers, audit.examples)),
-            "masking_signs": len(audit.warnings),
-        }
-
-    def _attack(self, model: Model, x: np.ndarray, y: np.ndarray, **options: Any) -> Audit:
-        attack, key = self.examples.attack, jax.random.key(self.examples.source.run.seed)
-        options |= {"restarts": self.restarts, "targets": self.targets, "queries": self.queries, "steps": attack.steps}
-        with warnings.catch_warnings(action="ignore", category=GradientMaskingWarning):  # The result shows any masking.
-            return robust_accuracy(model, x, y, eps=attack.eps, norm=attack.norm, key=key, **options)
+    found, guides = _under_the_test_attack(study, model), surrogates(study, model, gate_slope, hs)
+    once = {"step_size": study.effort["step_size"], "attacks": ["pgd", "transfer"] if guides else ["pgd"]}
+    result = _audit(study, model, slice(None), surrogates=guides, **budget, **(once if matched else {}))
+    return {**found, **result.survived, "worst": result.robust & found["robust"], "masking_signs": len(result.warnings)}
 
 
-@dataclass(frozen=True)
-class WorstCase(Audited):
-    """An audit in which each attack gets only the images that survived those before it, as in AutoAttack.
+def worst_case(study: "Study", model: Trained, gate_slope: float, hs: Sequence[float], **budget: int) -> dict[str, Any]:
+    """The `clean`, `robust` and `worst` of `audit`, for less: each attack gets only the images that are left.
 
-    No attack on an image depends on the other images, so `worst` is the full audit's. In place of each attack's own
-    result, `after NAME` has the images that were left after it.
+    No attack on an image depends on the other images, so `worst` is the full audit's. `after NAME` has the images that
+    were left after that attack. Those that break the most for their cost come first.
     """
-
-    kind, stored_as = "worst_case", "WorstCase"
-    revision = 1
-    measures = ("clean", "paper", "worst", "reach")
-
-    def compute(self, store: Store) -> dict[str, Any]:
-        target, (x, y) = self.examples.source, self.examples.data.load()
-        model, guides = target.load(store).model(), self.surrogates.of(target, store)
-        papers = self.examples.use(store)["images"]
-        found = {"clean": correct(model, x, y), "paper": correct(model, papers, y)}
-        left, reach = found["clean"] & found["paper"], np.abs(papers - x).max()
-        for name, options in _in_turn(guides).items():
-            if left.any():
-                audit = self._attack(model, x[left], y[left], **options)
-                reach, left = max(reach, np.abs(audit.examples - x[left]).max()), left.copy()
-                left[left.copy()] = audit.robust
-            found[f"after {name}"] = left
-        return found | {"worst": left, "reach": reach}
+    found, guides = _under_the_test_attack(study, model), surrogates(study, model, gate_slope, hs)
+    turns: dict[str, Any] = {name: {"attacks": ["transfer"], "surrogates": {name: g}} for name, g in guides.items()}
+    turns |= {"targeted transfers": {"attacks": ["transfer-t"], "surrogates": guides}} if guides else {}
+    turns |= {"white box": {"attacks": WHITE_BOX}, "square": {"attacks": ["square"]}}
+    left = found["clean"] & found["robust"]
+    for name, options in turns.items():
+        if left.any():
+            rows, left = np.flatnonzero(left), left.copy()
+            left[rows] = _audit(study, model, rows, **options, **budget).robust
+        found[f"after {name}"] = left
+    return found | {"worst": left}
 
 
-def _in_turn(guides: dict[str, Model]) -> dict[str, dict[str, Any]]:
-    """The attacks that break the most for their cost come first."""
-    first = {name: {"attacks": ["transfer"], "surrogates": {name: guide}} for name, guide in guides.items()}
-    targeted = {"targeted transfers": {"attacks": ["transfer-t"], "surrogates": guides}} if guides else {}
-    return first | targeted | {"white box": {"attacks": WHITE_BOX}, "square": {"attacks": ["square"]}}
+def line(study: "Study", child: Trained, gate_slope: float, hs: Sequence[float], points: int) -> dict[str, Any]:
+    """The true class's `margin`, at so many places on the way from one image to the one that fools the child's parent.
 
-
-@dataclass(frozen=True)
-class Line(Task):
-    """The true class's margin along the line from one image to its adversarial example, at `points` places.
-
-    The image is the first that the target gets right. `slope:NAME` is the margin's derivative along the line, by
+    The image is the first that the child gets right. `slope:NAME` is the margin's derivative along the line, by
     automatic differentiation of the `model` or of a surrogate.
     """
+    if child.parent is None:
+        raise ValueError(f"{child} has no parent; pass a model from study.child")
+    x, y = study.test_images.load()
+    image = int(study.is_right(child, x).argmax())
+    direction = study.attacked(child.parent)[image] - x[image]
+    at_the_end = child(x[[image]] + direction)[0]
+    rival = int(np.where(np.arange(len(at_the_end)) == y[image], -np.inf, at_the_end).argmax())
+    shares = np.linspace(0, 1, points, dtype=np.float32)
 
-    target: Checkpoint
-    examples: Examples
-    surrogates: Surrogates
-    points: int
+    def walk(guide: Model) -> list[np.ndarray]:
+        guide = retraced(guide)
 
-    kind = "line"
-    revision = 1
+        @compiled_for_each_shape
+        @jax.default_matmul_precision("highest")
+        def margins(shares: jax.Array) -> Any:
+            def at(shares: jax.Array) -> jax.Array:
+                logits = guide(x[image] + shares[:, None, None, None] * direction)
+                return logits[:, y[image]] - logits[:, rival]
 
-    def cost(self) -> Cost:
-        return Cost(self.target.run.net, self.examples.data, 4 * self.points * (3 + len(self.surrogates.hs)))
+            values, pull_back = jax.vjp(at, shares)
+            return values, pull_back(np.ones(len(shares), np.float32))[0]
 
-    def compute(self, store: Store) -> dict[str, Any]:
-        model, (x, y) = self.target.load(store).model(), self.examples.data.load()
-        image = int(correct(model, x, y).argmax())
-        direction = (self.examples.use(store)["images"][image] - x[image]).ravel()
-        shares = np.linspace(0, 1, self.points, dtype=np.float32)
-        line = x[image].ravel() + shares[:, None] * direction
-        guides: dict[str, Model] = {"model": model, **self.surrogates.of(self.target, store)}
-        guides.pop("parent", None)  # Its logits are on a scale of their own.
-        # As an audit wraps them, so that its compiled programs serve here too.
-        wrapped = {name: Classifier(each, x[image], _BATCH) for name, each in guides.items()}
-        classes, labels = np.arange(wrapped["model"].classes), np.full(self.points, y[image], np.int32)
-        rival = np.where(classes == y[image], -np.inf, wrapped["model"].logits(line[-1:])[0]).argmax()
-        rivals = np.tile(classes == rival, (self.points, 1))
-        along = {name: each.gradient(line, labels, rivals) for name, each in wrapped.items()}
-        slopes = {f"slope:{name}": -gradient @ direction for name, (_, _, gradient) in along.items()}
-        return {"image": image, "share": shares, "margin": -along["model"][1], **slopes}
+        parts = [margins(shares[start : start + 128]) for start in range(0, points, 128)]
+        return [np.concatenate(each) for each in zip(*parts, strict=True)]
+
+    guides = {"model": child, **surrogates(study, child, gate_slope, hs)}
+    along = {name: walk(guide) for name, guide in guides.items() if name != "parent"}  # Its logits have another scale.
+    slopes = {f"slope:{name}": slope for name, (_, slope) in along.items()}
+    return {"image": image, "share": shares, "margin": along["model"][0], **slopes}
+
+
+def _under_the_test_attack(study: "Study", model: Trained) -> dict[str, Any]:
+    """These images enter the worst case, so they must lie in the audit's ball."""
+    eps, norm, (x, _) = study.effort["eps"], study.effort["norm"], study.test_images.load()
+    attacked = study.attacked(model)
+    reach = norms.norm((attacked - x).reshape(len(x), -1), norm).max()
+    if reach > eps * (1 + 1e-4) + 1e-6:
+        raise ValueError(f"test_attack left its ball: it moved an image by {reach:.6g}, but its eps is {eps:.6g}")
+    return {"clean": study.is_right(model, x), "robust": study.is_right(model, attacked)}
+
+
+def _audit(study: "Study", model: Trained, rows: Any, **options: Any) -> Audit:
+    (x, y), effort = study.test_images.load(), {name: study.effort[name] for name in ("eps", "norm", "steps")}
+    options = {"restarts": 1, "targets": 1, "queries": 1, "key": jax.random.key(model.seed), **effort, **options}
+    with warnings.catch_warnings(action="ignore", category=GradientMaskingWarning):  # The result shows any masking.
+        return study.store.robust_accuracy(Partial(model), x[rows], y[rows], label=model.name, **options)

@@ -1,134 +1,56 @@
-"""A checkpoint's kernel, and the small results that are drawn from kernels."""
+"""A study's measurements of a model's kernel."""
 
 import math
-from dataclasses import asdict, dataclass
-from typing import Any
+from dataclasses import asdict, replace
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from advbias.kernels.eigenvectors import eigenvector_images
-from advbias.kernels.empirical import empirical_ntk
 from advbias.kernels.metrics import effective_rank, kernel_distance, kernel_specialization, kernel_velocity
-from advbias.notebook.data.images import balanced
 from advbias.notebook.work.machine import kernel_memory_gb
-from advbias.notebook.work.store import Store
-from advbias.notebook.work.tasks import Cost, Task
-from advbias.papers.loo.checkpoints import Checkpoint, checkpoint
-from advbias.papers.loo.runs import Run
+from advbias.papers.loo.trained import Trained
+
+if TYPE_CHECKING:
+    from advbias.papers.loo.study import Study
 
 
-@dataclass(frozen=True)
-class Sample:
-    """`size` clean training images, balanced over the first `classes`, drawn by the run's seed and sorted by class."""
-
-    size: int
-    classes: int
-
-    def load(self, run: Run) -> tuple[np.ndarray, np.ndarray]:
-        x, y = run.data.load()
-        candidates = np.flatnonzero(y < self.classes)
-        rows = candidates[balanced(y[candidates], self.size, run.seed)]
-        rows = rows[np.argsort(y[rows], kind="stable")]
-        return x[rows], y[rows]
-
-    def passes(self) -> float:
-        """For one class. At 500 images, ResNet-18's products of gradients take about as long as the gradients."""
-        return self.size * (2 + self.size / 250)
+def kernel(study: "Study", at: Trained) -> dict[str, np.ndarray]:
+    """The `mean` of the class kernels on `kernel_images`, (n, n), and their `specialization` matrix, (C, C)."""
+    x, y = study.kernel_images(at.seed)
+    options: dict[str, Any] = {"outputs": "per_class", "memory_gb": kernel_memory_gb(on_cpu=2), "label": at.name}
+    kernels = study.store.empirical_ntk(at.frozen, at.anchor, x, **options)
+    if not np.isfinite(kernels).all():
+        raise FloatingPointError("the kernel overflows")
+    return {"mean": kernels.mean(axis=0), "specialization": kernel_specialization(kernels, y)}
 
 
-@dataclass(frozen=True)
-class Kernel(Task):
-    """The `mean` of the class kernels, and their `specialization` matrix."""
-
-    at: Checkpoint
-    sample: Sample
-
-    kind = "kernel"
-    revision = 1
-
-    def cost(self) -> Cost:
-        run, classes = self.at.run, self.at.run.data.source.classes
-        return Cost(run.net, run.data, classes * self.sample.passes(), 4 * self.sample.size**2 + 8 * classes**2)
-
-    def compute(self, store: Store) -> dict[str, Any]:
-        x, y = self.sample.load(self.at.run)
-        budget = kernel_memory_gb(on_cpu=2)  # It changes only rounding, so it is no field, and enters no key.
-        kernels = empirical_ntk(*self.at.load(store).tangent(), x, outputs="per_class", memory_gb=budget)
-        if not np.isfinite(kernels).all():
-            raise FloatingPointError("the kernel overflows")
-        return {"mean": kernels.mean(axis=0), "specialization": kernel_specialization(kernels, y)}
+def distance(study: "Study", first: Trained, second: Trained) -> dict[str, float]:
+    """The `distance` between two models' kernels."""
+    return {"distance": kernel_distance(kernel(study, first)["mean"], kernel(study, second)["mean"])}
 
 
-@dataclass(frozen=True)
-class Evolution(Task):
-    """Curves over a parent's `epochs`. `velocity` is that over the interval which ends there, so NaN at first."""
+def evolution(study: "Study", parent: Trained) -> dict[str, Any]:
+    """Four measures of a parent's kernel at each `epoch` that it keeps, and the specialization `matrices`.
 
-    run: Run
-    epochs: tuple[float, ...]
-    sample: Sample
-
-    kind = "evolution"
-    revision = 1
-    measures = ("epoch", "velocity", "distance_to_final", "effective_rank", "specialization")
-
-    def needs(self) -> tuple[Task, ...]:
-        return tuple(Kernel(checkpoint(self.run, epoch), self.sample) for epoch in self.epochs)
-
-    def cost(self) -> Cost:
-        return Cost(self.run.net, self.run.data, 0, 4 * len(self.epochs) * self.run.data.source.classes**2)
-
-    def compute(self, store: Store) -> dict[str, Any]:
-        measured = [need.use(store) for need in self.needs()]
-        kernels = [each["mean"] for each in measured]
-        matrices = np.array([each["specialization"] for each in measured])
-        return {
-            "epoch": self.epochs,
-            "velocity": [math.nan, *kernel_velocity(kernels, self.epochs)],
-            "distance_to_final": [kernel_distance(kernel, kernels[-1]) for kernel in kernels],
-            "effective_rank": [effective_rank(kernel) for kernel in kernels],
-            "specialization": np.nanmean(matrices.diagonal(axis1=1, axis2=2), axis=1),
-            "matrices": matrices.astype(np.float32),
-        }
+    `velocity` is that over the interval which ends there, so NaN at first.
+    """
+    if (run := parent.training) is None or len(run.checkpoints) < 2:
+        raise ValueError(f"{parent} kept no checkpoints; pass a model from study.parent")
+    epochs = list(run.checkpoints)
+    measured = [kernel(study, replace(parent, params=run.checkpoints[t], state=run.states[t])) for t in epochs]
+    kernels, matrices = [each["mean"] for each in measured], np.array([each["specialization"] for each in measured])
+    return {
+        "epoch": epochs,
+        "velocity": [math.nan, *kernel_velocity(kernels, epochs)],
+        "distance_to_final": [kernel_distance(each, kernels[-1]) for each in kernels],
+        "effective_rank": [effective_rank(each) for each in kernels],
+        "specialization": np.nanmean(matrices.diagonal(axis1=1, axis2=2), axis=1),
+        "matrices": matrices.astype(np.float32),
+    }
 
 
-@dataclass(frozen=True)
-class Distance(Task):
-    """The `distance` between two kernels on the same images."""
-
-    first: Kernel
-    second: Kernel
-
-    kind = "distance"
-    revision = 1
-    measures = ("distance",)
-
-    def cost(self) -> Cost:
-        return Cost(self.first.at.run.net, self.first.at.run.data, 0)
-
-    def compute(self, store: Store) -> dict[str, Any]:
-        return {"distance": kernel_distance(self.first.use(store)["mean"], self.second.use(store)["mean"])}
-
-
-@dataclass(frozen=True)
-class Eigenvectors(Task):
-    """The fields of `eigenvector_images` for one class."""
-
-    at: Checkpoint
-    sample: Sample
-    output: int
-    count: int
-    steps: int
-    step_size: float
-
-    kind = "eigenvectors"
-    revision = 1
-
-    def cost(self) -> Cost:
-        run, images = self.at.run, 2 * self.count
-        passes = self.sample.passes() + 3 * self.count * self.sample.size + 9 * images * self.steps
-        return Cost(run.net, run.data, passes, 4 * images * math.prod(run.data.source.shape))
-
-    def compute(self, store: Store) -> dict[str, Any]:
-        options: dict[str, Any] = {name: getattr(self, name) for name in ("output", "count", "steps", "step_size")}
-        options["memory_gb"] = kernel_memory_gb(on_cpu=4)
-        return asdict(eigenvector_images(*self.at.load(store).tangent(), self.sample.load(self.at.run)[0], **options))
+def eigenvectors(study: "Study", at: Trained, output: int, count: int, steps: int, step_size: float) -> dict[str, Any]:
+    """The fields of `advbias.eigenvector_images`, on `kernel_images`."""
+    options: dict[str, Any] = {"output": output, "count": count, "steps": steps, "step_size": step_size}
+    options |= {"memory_gb": kernel_memory_gb(on_cpu=4), "label": at.name}
+    return asdict(study.store.eigenvector_images(at.frozen, at.anchor, study.kernel_images(at.seed)[0], **options))

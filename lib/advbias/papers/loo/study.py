@@ -1,95 +1,79 @@
-"""One data set and radius of Loo et al.'s study: its scale, its ingredients, and what can be asked of it."""
+"""One data set and radius of Loo et al.'s study: its scale, its ingredients, and the steps that notebooks share.
+
+Each step is the few lines that one notebook writes out, so both find the same stored result.
+"""
 
 import math
-from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, fields, replace
-from functools import cached_property
-from pathlib import Path
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
 from typing import Any, Literal
 
 import jax
 import numpy as np
+import optax
 import pandas as pd
 
-from advbias.nets.training import Training
+from advbias._engine.retracing import retraced
+from advbias.attacks.evaluation import correct
+from advbias.attacks.projected_gradient import pgd
+from advbias.models import Forward, Model, Params
+from advbias.nets.activations import has_relu
+from advbias.nets.job import Training
+from advbias.notebook.data.images import balanced
 from advbias.notebook.data.splits import Given, Source, Split
 from advbias.notebook.parameters import ParameterError
-from advbias.notebook.report.seeds import beside, spread_note
-from advbias.notebook.work.machine import rounding_tag
 from advbias.notebook.work.store import Store
-from advbias.papers.loo import published
-from advbias.papers.loo.attacked import Accuracy, Examples
-from advbias.papers.loo.audits import Audited, Line, Surrogates, WorstCase
-from advbias.papers.loo.checkpoints import Checkpoint, checkpoint, first_weights
-from advbias.papers.loo.kernels import Distance, Eigenvectors, Evolution, Kernel, Sample
-from advbias.papers.loo.published import Topic
-from advbias.papers.loo.recipe import INGREDIENTS, Recipe
-from advbias.papers.loo.runs import PGD, Adversary, Run, has_relu, kept_epochs
-from advbias.papers.loo.second_stage import Dynamics
+from advbias.papers.loo import audits, kernels, published
+from advbias.papers.loo.trained import DYNAMICS, Dynamics, Trained, with_silu, with_soft_gates
 
 Regime = Literal["benign", "adversarial"]
+_EARLY_EPOCHS = (0.125, 0.25, 0.375, 0.5, 0.75, 1.5, 2.5)
+_ROLES = {"parent": 1, "child": 2, "control": 3}
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Study:
-    """Make these with `studies`. The numbers are named as the notebooks' parameters, and default to the paper's.
+    """Make one with `studies`, and vary it with `dataclasses.replace`. The numbers are the notebooks' parameters.
 
-    Its ingredients are attributes too: `net`, `optimizer`, `second_optimizer`, `loss`, `attack` and `test_attack`.
-    The methods from `parent` to `line` compute nothing: they name a model or a measurement, for `grid`.
+    `rates` is what a caption of the project's own notebooks says of the two optimizers.
     """
 
     source: Source | Given
     eps: float
-    seeds: tuple[int, ...] = (0, 1, 2)
-    train_size: int = 50_000
-    test_size: int = 10_000
-    width: int = 64
-    stages: int = 4
-    blocks: int = 2
-    epochs: float = 100
-    batch_size: int = 128
-    learning_rate: float = 0.1
-    attack_steps: int = 20
+    store: Store
+    net: Any
+    optimizer: Any
+    second_optimizer: Any
+    loss: Callable[..., jax.Array]
+    attack: Callable[..., Any]
+    test_attack: Callable[..., Any]
+    rates: tuple[str, str]
+    seeds: tuple[int, ...] = (0,)
+    train_size: int = 2048
+    test_size: int = 256
+    epochs: float = 5
+    second_epochs: float = 2
+    batch_size: int = 32
     clean_update: bool = True
-    second_epochs: float = 100
-    second_learning_rate: float = 0.01
-    test_attack_steps: int = 100
-    kernel_size: int = 500
+    kernel_size: int = 50
     kernel_classes: int | None = None
-    activation: Literal["relu", "silu"] = "relu"
-    store: Path | None = None
     scheduler: str | None = None
-    ingredients: Mapping[str, Any] = field(default_factory=dict, hash=False, repr=False)
 
-    def __str__(self) -> str:
+    def __post_init__(self) -> None:
+        if not (callable(self.net) and hasattr(self.net, "init")) or hasattr(self.net, "bind"):
+            raise TypeError(
+                f"net must be a ResNet or a Network, as Network(module.init, module.apply), got {self.net!r}"
+            )
+
+    def __repr__(self) -> str:
         return f"{self.source.title}, ε = {self.radius}"
-
-    def __getattr__(self, name: str) -> Any:
-        if name not in INGREDIENTS:
-            raise AttributeError(f"a study has no {name}")
-        return self.recipe.objects[name]
-
-    @cached_property
-    def recipe(self) -> Recipe:
-        return Recipe(self)
 
     @property
     def in_255ths(self) -> int | None:
         """The radius as a whole number of 255ths, where it is one and the data set is CIFAR."""
         whole = round(255 * self.eps)
         return whole if self.source.dataset.startswith("cifar") and math.isclose(255 * self.eps, whole) else None
-
-    @property
-    def is_main(self) -> bool:
-        """Whether this is the setting of the paper's main text."""
-        return (self.source.dataset, self.in_255ths) == ("cifar10", 4)
-
-    @property
-    def is_usual(self) -> bool:
-        """Whether it has the usual radius and scheme. Benign runs serve them all, so are judged under these alone."""
-        usual = isinstance(self.source, Given) or math.isclose(self.eps, _usual_radius(self.source.dataset))
-        return self.clean_update and usual
 
     @property
     def radius(self) -> str:
@@ -101,69 +85,63 @@ class Study:
         return f"{self.source.dataset}_eps{self.radius.replace('/', 'of')}{'' if self.clean_update else '_madry'}"
 
     @property
+    def is_usual(self) -> bool:
+        """Whether it has the usual radius and scheme. Benign runs serve them all, so are judged under these alone."""
+        usual = isinstance(self.source, Given) or math.isclose(self.eps, usual_radius(self.source.dataset))
+        return self.clean_update and usual
+
+    @property
+    def effort(self) -> dict[str, Any]:
+        """The test attack's `eps`, `norm`, `steps` and `step_size`, which an audit shares."""
+        stated = getattr(self.test_attack, "keywords", {})
+        if missing := [name for name in ("eps", "norm", "steps", "step_size") if name not in stated]:
+            raise ValueError(
+                f"an audit searches the ball of test_attack, with its effort, but that does not state {missing[0]}. "
+                "Give it the parameters eps, norm, steps and step_size, and bind them with functools.partial"
+            )
+        return {name: stated[name] for name in ("eps", "norm", "steps", "step_size")}
+
+    @property
     def train_images(self) -> Split:
-        """`.load()` gives the images and the labels, here and in `test_images`."""
+        """`.load()` gives the images, (n, height, width, channels), and the labels, here and in `test_images`."""
         return Split(self.source, "train", self.train_size)
 
     @property
     def test_images(self) -> Split:
         return Split(self.source, "test", self.test_size)
 
-    @property
-    def sample(self) -> Sample:
-        return Sample(self.kernel_size, min(self.kernel_classes or self.source.classes, self.source.classes))
-
     def kernel_images(self, seed: int) -> tuple[np.ndarray, np.ndarray]:
-        """The training images on which this seed's kernels are measured, and their labels, sorted by class."""
-        return self.sample.load(self.parent("benign", seed).run)
-
-    def start(self, seed: int) -> tuple[Any, Any]:
-        """The network's initial weights and statistics."""
-        return first_weights(self.parent("benign", seed).run)
-
-    def weights(self, model: Checkpoint) -> tuple[Any, Any]:
-        """A parent's or a child's weights and statistics, from the store. If that lacks them, it trains here."""
-        assert self.store is not None
-        loaded = model.load(Store(self.store))
-        return loaded.params, loaded.state
+        """`kernel_size` training images and their labels, balanced over the first `kernel_classes`, sorted by class."""
+        x, y = self.train_images.load()
+        candidates = np.flatnonzero(y < (self.kernel_classes or self.source.classes))
+        rows = candidates[balanced(y[candidates], self.kernel_size, seed)]
+        rows = rows[np.argsort(y[rows], kind="stable")]
+        return x[rows], y[rows]
 
     def small(self) -> "Study":
-        """For working one case by hand: one seed, 128 test images, and a brief training if this study's is long.
-
-        Its results are stored apart, for this machine and JAX. Those from another would not match the case by hand.
-        """
-        brief = {"train_size": min(self.train_size, 512), "epochs": 1, "second_epochs": 1}
+        """For trying one case: the first seed, at most 256 test images, and a brief training if ours is long."""
         is_long = self.train_size * max(self.epochs, self.second_epochs) > 2048 * 5
-        sizes: dict[str, Any] = {"test_size": min(self.test_size, 128), **(brief if is_long else {})}
-        return replace(
-            self,
-            seeds=self.seeds[:1],
-            scheduler=None,
-            store=self.store and self.store / "cases" / rounding_tag(),
-            **sizes,
-        )
-
-    def usable(self, trained: Training) -> Training:
-        """For a case by hand. In place of weights that diverged it has the initial ones, and says so."""
-        if not trained.diverged:
-            return trained
-        print("Training diverged. The steps below go on from UNTRAINED weights; the grid counts the case as diverged.")
-        params, state = self.start(self.seeds[0])
-        return replace(trained, params=params, state=state, history=dict.fromkeys(trained.history, np.array([np.nan])))
-
-    @property
-    def slack(self) -> float:
-        """By how many points two computations of one accuracy may differ. A GPU rounds anew each time."""
-        return 300 / self.test_size if jax.default_backend() == "cpu" else 15
+        brief: dict[str, Any] = {"train_size": min(self.train_size, 512), "epochs": 1, "second_epochs": 1}
+        brief |= {"kernel_size": min(self.kernel_size, 50), "kernel_classes": None}
+        few: dict[str, Any] = {"seeds": self.seeds[:1], "test_size": min(self.test_size, 256), "scheduler": None}
+        return replace(self, **few, **(brief if is_long else {}))
 
     @cached_property
     def smooth(self) -> "Study | None":
         """The same study with SiLU for each ReLU, or None if the network has no ReLU."""
-        return replace(self, activation="silu") if has_relu(self.net, self.source.shape) else None
+        x = np.zeros((2, *self.source.shape), np.float32)
+        params, state = self.net.init(jax.random.key(0), x)
+        is_gated = has_relu(lambda x: self.net(params, x, state, False), x)
+        return replace(self, net=with_silu(self.net)) if is_gated else None
+
+    @property
+    def kept_epochs(self) -> list[float]:
+        """Where a parent leaves checkpoints, as the authors' does: each whole epoch, seven early moments, the end."""
+        return _kept(self.epochs)
 
     def epoch_at(self, share: float) -> float:
         """The kept epoch that is nearest to this share of the parents' training."""
-        return min(kept_epochs(self.epochs), key=lambda epoch: abs(epoch - share * self.epochs))
+        return min(self.kept_epochs, key=lambda epoch: abs(epoch - share * self.epochs))
 
     def spawns(self, chosen: list[float] | None, shares: tuple[float, ...]) -> list[float]:
         """The chosen spawn epochs in order, or else those at these shares of the parents' training."""
@@ -173,32 +151,44 @@ class Study:
             )
         return sorted(set(chosen or map(self.epoch_at, shares)))
 
-    def adversary(self, training: Regime, gate_slope: float = 0.0) -> Adversary | None:
-        if training not in ("benign", "adversarial"):
-            raise ValueError(f"training must be 'benign' or 'adversarial', got {training!r}")
-        return Adversary(self.recipe.keyed["attack"], self.clean_update, gate_slope) if training != "benign" else None
+    def key(self, seed: int, role: Literal["parent", "child", "control"]) -> jax.Array:
+        """The random key of the batches and the attacks in one of a seed's trainings."""
+        return jax.random.fold_in(jax.random.key(seed), _ROLES[role])
 
-    def parent(self, training: Regime, seed: int, epoch: float | None = None) -> Checkpoint:
-        """A network trained from scratch, by default at the end of its training."""
-        run = Run(self.train_images, self.recipe.net(seed), self.learning_rate, self.batch_size, seed)
-        own = {name: self.recipe.keyed[name] for name in ("optimizer", "loss")}
-        return checkpoint(
-            replace(run, adversary=self.adversary(training), **own), self.epochs if epoch is None else epoch
-        )
+    def start(self, seed: int) -> tuple[Params, Any]:
+        """The network's initial weights and statistics."""
+        x, _ = self.train_images.load()
+        batch = x[np.random.default_rng(seed).permutation(len(x))[: self.batch_size]]
+        params, state = self.net.init(jax.random.key(seed), batch)
+        shape = jax.eval_shape(lambda x: self.net(params, x, state, False)[0], batch).shape[1:]
+        if shape != (self.source.classes,):
+            raise ValueError(f"the images have {self.source.classes} classes, but the network gives each shape {shape}")
+        return params, state
 
-    def anchor(self, kernel: Literal["initial"] | Regime, seed: int) -> Checkpoint:
-        """The weights at which one of the paper's three fixed kernels is taken."""
+    def training(self, regime: Regime) -> dict[str, Any]:
+        """The arguments of `train` that all runs share: `x`, `y`, `loss`, `batch_size`, `clean_update` and `attack`."""
+        if regime not in ("benign", "adversarial"):
+            raise ValueError(f"training must be 'benign' or 'adversarial', got {regime!r}")
+        (x, y), attack = self.train_images.load(), self.attack if regime == "adversarial" else None
+        shared = {"loss": self.loss, "batch_size": self.batch_size, "clean_update": self.clean_update}
+        return {"x": x, "y": y, "attack": attack, **shared}
+
+    def parent(self, training: Regime, seed: int, epoch: float | None = None) -> Trained:
+        """A network trained from scratch, by default to the end. Divergence raises `FloatingPointError`."""
+        return self._from_scratch(f"{training} parent", seed, epoch, self.key(seed, "parent"), self.training(training))
+
+    def anchor(self, kernel: Literal["initial"] | Regime, seed: int) -> Trained:
+        """The network at which one of the paper's three fixed kernels is taken."""
         return self.parent("benign", seed, 0) if kernel == "initial" else self.parent(kernel, seed)
 
-    def control(self, seed: int, epoch: float | None = None) -> Checkpoint:
+    def control(self, seed: int, epoch: float | None = None) -> Trained:
         """A benign parent with as many updates as the adversarial one, on batches in another order."""
-        adversary = Adversary(PGD(0, 1)) if self.clean_update else None
-        run = replace(self.parent("benign", seed).run, order=1, adversary=adversary)
-        return checkpoint(run, self.epochs if epoch is None else epoch)
+        options = self.training("benign") | ({"attack": _harmless} if self.clean_update else {})
+        return self._from_scratch("control parent", seed, epoch, self.key(seed, "control"), options)
 
     def child(
         self,
-        parent: Checkpoint,
+        parent: Trained,
         dynamics: Dynamics,
         training: Regime = "benign",
         *,
@@ -206,128 +196,114 @@ class Study:
         learning_rate: float | None = None,
         gate_slope: float = 0.0,
         epoch: float | None = None,
-    ) -> Checkpoint:
+    ) -> Trained:
         """A model trained on from the parent's weights and statistics, by `second_optimizer`.
 
         `dynamics` is "standard", "linearized", "centered", "centered_sgd", or "probe", which is centered in
         `params["head"]` alone. With a `learning_rate`, the optimizer is the paper's SGD at that rate. With a
         `gate_slope`, the attack in training passes through soft gates. With an `epoch`, it trains for that long in
-        place of `second_epochs`, and keeps its progress for a later one.
+        place of `second_epochs`.
         """
-        run = replace(
-            parent.run,
-            learning_rate=learning_rate or self.second_learning_rate,
-            optimizer=None if learning_rate else self.recipe.keyed["second_optimizer"],
-            adversary=self.adversary(training, gate_slope),
-            spawn=(parent.run, parent.epoch),
-            dynamics=dynamics,
-            batch_norm=batch_norm,
-        )
-        return Checkpoint(run, float(self.second_epochs if epoch is None else epoch), trains_on=epoch is not None)
+        if dynamics not in DYNAMICS or batch_norm not in ("frozen", "standard"):
+            raise ValueError(
+                f"dynamics must be one of {', '.join(DYNAMICS)}, and batch_norm frozen or standard; "
+                f"got {dynamics!r} and {batch_norm!r}"
+            )
+        gated, options = replace(parent, net=with_soft_gates(parent.net, gate_slope)), self.training(training)
+        g = DYNAMICS[dynamics](gated.frozen if batch_norm == "frozen" else gated.net, parent.params)
+        state = None if batch_norm == "frozen" else parent.state
+        if takes_turns := state is not None and options["attack"] and self.clean_update:
+            g, state = partial(_moving_statistics_in_turn, g), (state, np.True_)
+        options |= {"optimizer": sgd(learning_rate) if learning_rate else self.second_optimizer, "state": state}
+        options |= {"epochs": self.second_epochs if epoch is None else epoch, "key": self.key(parent.seed, "child")}
+        name = f"{training} {dynamics} child of the {parent}"
+        run = _sound(self.store.train(g, parent.params, label=name, **options), name)
+        state = parent.state if state is None else run.state[0] if takes_turns else run.state
+        return Trained(parent.net, run.params, state, parent.seed, name, dynamics, parent, run)
 
-    def accuracy(self, target: Checkpoint, source: Checkpoint | None = None) -> Accuracy:
-        """The target's `clean` and `robust` accuracy under `test_attack`, made against `source` or else itself."""
-        return Accuracy(target, Examples(source or target, self.test_images, self.recipe.keyed["test_attack"]))
+    def weights(self, model: Trained) -> tuple[Params, Any]:
+        """A model's weights and statistics. A child's give its answers only under its own dynamics."""
+        return model.params, model.state
 
-    def gallery(self, target: Checkpoint, count: int, eps: float) -> Examples:
+    def attacked(self, model: Model, seed: int | None = None) -> np.ndarray:
+        """The test images after `test_attack` on this model. The random starts come from `seed`, or the model's own."""
+        key = jax.random.key(getattr(model, "seed", 0) if seed is None else seed)
+        (x, y), label = self.test_images.load(), getattr(model, "name", "")
+        return self.store.attack(self.test_attack, model, x, y, key=key, batch_size=128, label=label)
+
+    def is_right(self, model: Model, images: np.ndarray) -> np.ndarray:
+        """Whether the model names each test image's class, given these versions of the images."""
+        return correct(retraced(model), images, self.test_images.load()[1])
+
+    def accuracy(self, target: Model, source: Model | None = None, *, seed: int | None = None) -> dict[str, np.ndarray]:
+        """For each test image, whether the target is right on it (`clean`) and on its attacked version (`robust`).
+
+        The attack is made against `source`, or else the target. As in the paper, `robust` does not ask for `clean`.
+        """
+        attacked = self.attacked(target if source is None else source, seed)
+        return {"clean": self.is_right(target, self.test_images.load()[0]), "robust": self.is_right(target, attacked)}
+
+    def gallery(self, target: Trained, count: int, eps: float) -> dict[str, np.ndarray]:
         """The `images` that the paper's PGD makes, at another radius, of the first `count` in the test file."""
-        return Examples(target, Split(self.source, "test", count, first=True), PGD(eps, self.test_attack_steps))
-
-    def kernel(self, at: Checkpoint) -> Kernel:
-        """The `mean` of the class kernels on `kernel_images`, and their `specialization` matrix."""
-        return Kernel(at, self.sample)
-
-    def distance(self, first: Checkpoint, second: Checkpoint) -> Distance:
-        """The `distance` between two models' kernels."""
-        return Distance(self.kernel(first), self.kernel(second))
-
-    def evolution(self, parent: Checkpoint) -> Evolution:
-        """Four measures of a parent's kernel at each `epoch` that it keeps, and the specialization `matrices`."""
-        return Evolution(parent.run, kept_epochs(parent.epoch), self.sample)
-
-    def eigenvectors(self, at: Checkpoint, output: int, count: int, steps: int, step_size: float) -> Eigenvectors:
-        """What `advbias.eigenvector_images` returns."""
-        return Eigenvectors(at, self.sample, output, count, steps, step_size)
-
-    def audit(self, target: Checkpoint, gate_slope: float, hs: Sequence[float], **budget: Any) -> Audited:
-        """`advbias.robust_accuracy`, through the parent, soft gates and a central difference for each of `hs`.
-
-        `budget` is its `restarts`, `targets` and `queries`, or `matched=True` for one run of PGD through each.
-        """
-        return Audited(self.accuracy(target).examples, Surrogates(gate_slope, tuple(hs)), **budget)
-
-    def worst_case(self, target: Checkpoint, gate_slope: float, hs: Sequence[float], **budget: Any) -> WorstCase:
-        """The `clean`, `paper` and `worst` of `audit`, for less: each attack gets only the images that are left."""
-        return WorstCase(self.accuracy(target).examples, Surrogates(gate_slope, tuple(hs)), **budget)
-
-    def line(self, child: Checkpoint, gate_slope: float, hs: Sequence[float], points: int) -> Line:
-        """The child's `margin`, and each guide's slope, on the way from one image to the one that fools its parent."""
-        return Line(child, self.accuracy(child.needs()[0]).examples, Surrogates(gate_slope, tuple(hs)), points)
+        (x, y), key = Split(self.source, "test", count, first=True).load(), jax.random.key(target.seed)
+        attack = papers_pgd(eps, self.effort["steps"])
+        return {"images": self.store.attack(attack, target, x, y, key=key, batch_size=128, label=target.name)}
 
     def rows(self, runs: pd.DataFrame) -> pd.DataFrame:
-        """This study's part of a grid."""
+        """This study's part of a grid over several."""
         return runs[runs.study == self.name].drop(columns="study")
 
-    items = published.items
+    kernel, distance, evolution, eigenvectors = (
+        kernels.kernel,
+        kernels.distance,
+        kernels.evolution,
+        kernels.eigenvectors,
+    )
+    surrogates, audit, worst_case, line = audits.surrogates, audits.audit, audits.worst_case, audits.line
+    items, caption, beside_published = published.items, published.caption, published.beside_published
+    published = published.published
 
-    def published(self, measure: str, *tables: str) -> Mapping[str, float]:
-        """The paper's mean for each model, such as "parent" or "benign/adversarial", and NaN where it has none."""
-        cells = published.published(self, *tables)[measure]
-        return defaultdict(lambda: math.nan, {name: float(cell.split()[0]) for name, cell in cells.items() if cell})
-
-    def beside_published(self, table: pd.DataFrame, models: Sequence[str], *tables: str) -> pd.DataFrame:
-        """The table with the paper's columns after its own. `models` has the paper's name for each row."""
-        return beside(table, published.published(self, *tables), models)
-
-    def caption(self, *topics: Topic, shows: list[str] | None = None, runs: Any = None) -> str:
-        """What made a result, and what the paper has instead. With `runs`, also what the ± means, and any divergence.
-
-        `topics` adds the sizes of the "second stage", the "attack" and the "kernel". `shows` is from `items`.
-        """
-        spread = "" if runs is None else spread_note(runs, self.test_size if "attack" in topics else None)
-        return f"{published.caption(self, *topics, shows=shows)} {spread}".strip()
+    def _from_scratch(self, role: str, seed: int, epoch: float | None, key: jax.Array, options: Any) -> Trained:
+        (params, state), epochs = self.start(seed), self.epochs if epoch is None else epoch
+        if epochs == 0:
+            return Trained(self.net, params, state, seed, f"untrained network of seed {seed}")
+        options |= {"state": state, "optimizer": self.optimizer, "epochs": epochs, "record": _kept(epochs), "key": key}
+        name = f"{role} of seed {seed}"
+        run = _sound(self.store.train(self.net, params, label=name, **options), name)
+        return Trained(self.net, run.params, run.state, seed, f"{name} at epoch {epochs:g}", training=run)
 
 
-def _usual_radius(dataset: str) -> float:
+def usual_radius(dataset: str) -> float:
     return 0.1 if dataset == "mnist" else 4 / 255
 
 
-def studies(parameters: Mapping[str, Any], ingredients: Callable[..., Mapping[str, Any]] | None = None) -> list[Study]:
-    """A `Study` for each of `datasets` and `eps`, from a notebook's checked parameters. It loads no data.
-
-    `ingredients(data, eps)` returns a dictionary with any of `data`, `net`, `optimizer`, `second_optimizer`, `loss`,
-    `attack` and `test_attack`; the rest are the paper's. Its argument `data` has `.classes` and `.shape`, and
-    `Images` of your own may take its place.
-    """
-    scale = {each.name: parameters[each.name] for each in fields(Study)[2:-1] if each.name in parameters}
-    scale["seeds"] = tuple(parameters["seeds"])
-    where = [parameters[name] for name in ("pooling", "data_dir", "bundled_digits", "complete_data")]
-    presets = [
-        Study(Source(dataset, *where), radius, **scale)
-        for dataset in parameters["datasets"]
-        for radius in np.ravel(parameters["eps"] or _usual_radius(dataset)).tolist()
-    ]
-    made = [s if s.is_main else replace(s, seeds=s.seeds[: parameters.get("seeds_elsewhere")]) for s in presets]
-    made = [_made_of(s, **ingredients(s.source, s.eps)) for s in made] if ingredients else made
-    if len({s.name for s in made}) < len(made):
-        raise ParameterError("your own images replace each of `datasets`, so give that parameter one name")
-    return made
+def sgd(rate: float) -> optax.GradientTransformation:
+    return optax.sgd(rate, momentum=0.9)
 
 
-def _made_of(study: Study, data: Any = None, **others: Any) -> Study:
-    if unknown := others.keys() - INGREDIENTS:
-        raise ParameterError(f"unknown ingredient {', '.join(unknown)}; valid: data, {', '.join(INGREDIENTS)}")
-    if data is None or isinstance(data, Source):
-        return replace(study, source=data or study.source, ingredients=others)
-    source = Given.of(data)
-    sizes = min(study.train_size, len(data.y_train)), min(study.test_size, len(data.y_test))
-    kernel_size = min(study.kernel_size, sizes[0])
-    return replace(
-        study, source=source, train_size=sizes[0], test_size=sizes[1], kernel_size=kernel_size, ingredients=others
-    )
+def papers_pgd(eps: float, steps: int) -> partial:
+    """l_inf PGD from a random start, whose steps add up to the ball's diameter."""
+    return partial(pgd, eps=eps, norm=math.inf, steps=steps, step_size=2 * eps / steps)
 
 
-def setting_names(parameters: Mapping[str, Any]) -> tuple[str, ...]:
-    """Empty for a notebook of another kind."""
-    takes_settings = parameters.keys() >= {"datasets", "eps", "seeds", "pooling"}
-    return tuple(each.name for each in studies(parameters)) if takes_settings else ()
+def _kept(last: float) -> list[float]:
+    return sorted({float(t) for t in (*range(math.ceil(last)), *_EARLY_EPOCHS, last) if t <= last})
+
+
+def _harmless(model: Model, x: Any, y: Any, key: jax.Array) -> Any:
+    return x
+
+
+def _sound(run: Training, name: str) -> Training:
+    if run.diverged:
+        raise FloatingPointError(f"the {name} diverged; lower its learning rate")
+    return run
+
+
+def _moving_statistics_in_turn(g: Forward, params: Params, x: jax.Array, state: Any, training: bool) -> Any:
+    """In the authors' second stage only the clean update, which is every other one, may move the statistics."""
+    statistics, is_clean = state
+    if not training:
+        return g(params, x, statistics, False)[0], state
+    logits, statistics = jax.lax.cond(is_clean, *(partial(g, params, x, statistics, mode) for mode in (True, False)))
+    return logits, (statistics, ~is_clean)
