@@ -31,6 +31,7 @@
 from __future__ import annotations
 
 import math
+from pathlib import Path
 
 import cvxpy as cp
 import matplotlib.pyplot as plt
@@ -65,7 +66,7 @@ sets: Count = 8  # the number of random data sets
 seed: Seed = 0  # draws the data sets and the test points
 
 # Where things are.
-out: Folder = "outputs/quick"  # where figures and tables go
+out: Folder = Path("outputs/quick")  # where figures and tables go
 
 # %%
 check_parameters(globals())
@@ -187,7 +188,7 @@ for ax, view in zip(axes[0], views, strict=True):
     draw_views(ax, *view)
 rows = [[each, best.margin, *best.direction, *nearest] for each, best, nearest in views]
 numbers = pd.DataFrame(rows, columns=["q", "margin", "u_1", "u_2", "nearest_1", "nearest_2"])
-report.figure(fig, "li_definition_3_1", numbers, data="Five fixed signed samples.", item="Definition 3.1")
+report.figure(fig, "li_definition_3_1", numbers, caption="Five fixed signed samples.", item="Definition 3.1")
 
 # %% [markdown]
 # Each ball has grown from the origin until it touches the grey hull, at the ring. Its radius is the margin. The dashed
@@ -289,7 +290,7 @@ losses = {f"log_adv_loss_c={c:.4f}": surface.ravel() for c, surface in zip(radii
 numbers = pd.DataFrame(mesh.reshape(-1, 2), columns=["theta_1", "theta_2"]).assign(**losses)
 about = f"{name}, unscaled, q = {q:g}."
 data = f"{about} GDAT: 20,000 steps of {eta:.3g}."
-report.figure(fig, "li_proposition_3_1", numbers, data=data, item="Proposition 3.1")
+report.figure(fig, "li_proposition_3_1", numbers, caption=data, item="Proposition 3.1")
 
 # %% [markdown]
 # Darker is lower, and the orange line is GDAT from the origin. Below the margin the valley deepens for ever, and GDAT
@@ -324,7 +325,7 @@ for ax, (share, along) in zip(axes, rays.groupby("c_fraction"), strict=True):
 axes[0].set_ylabel("log A")
 axes[0].legend(loc="upper left")
 data = f"Five fixed signed samples, q = {q:g}."
-report.figure(fig, "li_proposition_3_1_bounds", rays, data=data, item="Proposition 3.1")
+report.figure(fig, "li_proposition_3_1_bounds", rays, caption=data, item="Proposition 3.1")
 
 # %% [markdown]
 # The loss starts on the upper line, where all samples count alike, and drifts towards the lower one as the nearest
@@ -480,7 +481,7 @@ def draw_path(path):
 if collapse > 1.002 * gamma:
     shares = np.r_[np.linspace(0.1, 1, 19) ** 2, 1.3, 1.6]
     path = pd.DataFrame(map(at_minimum, gamma + (collapse - gamma) * shares))
-    report.figure(draw_path(path), "li_proposition_3_1_penalty", path, data=about, item="Proposition 3.1")
+    report.figure(draw_path(path), "li_proposition_3_1_penalty", path, caption=about, item="Proposition 3.1")
 else:
     print("Skipped: in this norm the collapse radius is the margin, or nearly so, which leaves no path to trace.")
 

@@ -44,6 +44,7 @@
 from __future__ import annotations
 
 from collections import namedtuple
+from pathlib import Path
 
 import matplotlib.pyplot as plt
 import numpy as np
@@ -65,7 +66,7 @@ sets: Count = 24  # the size of the random family
 seed: Seed = 0  # seeds the random family
 
 # Where things are.
-out: Folder = "outputs/quick"  # where figures and tables go
+out: Folder = Path("outputs/quick")  # where figures and tables go
 
 # %%
 check_parameters(globals())
@@ -244,7 +245,7 @@ label = r"$\langle -\nabla A, u\rangle\,/\,(gA)$"
 ratios = draw_sets(right, separable, lambda s: s.problem.pull(s.run.theta) @ s.problem.u / s.problem.g, label)
 right.axhline(1, **SHARP, zorder=4)
 right.set_title("Lemma 3.1 along each run")
-report.figure(fig, "li_lemma_3_1", pd.concat([ratios, field]), data=data, item="Lemma 3.1")
+report.figure(fig, "li_lemma_3_1", pd.concat([ratios, field]), caption=data, item="Lemma 3.1")
 
 # %% [markdown]
 # On the left, for $c < \gamma$, every arrow has a part along $u$, which for the paper's points is up. The first step
@@ -323,7 +324,7 @@ shares = draw_sets(right, separable, share_of_b1, "$A_t$ / B1")
 right.axhline(1, **SHARP)
 left.set_title(name)
 right.set(title="All sets, against B1", ylim=(0, 1.2))
-report.figure(fig, "li_theorem_3_1", pd.concat([loss, *lines, shares]), data=data, item="Theorem 3.1")
+report.figure(fig, "li_theorem_3_1", pd.concat([loss, *lines, shares]), caption=data, item="Theorem 3.1")
 
 # %% [markdown]
 # The printed bound has nearly the right slope, but lies orders of magnitude above the loss. B1 starts exact, and on
@@ -433,7 +434,7 @@ shares = draw_sets(right, surrounded, share_of_tube, "distance from the axis / $
 right.axhline(1, **LOOSE)
 right.set(title=r"All sets with $\alpha > 0$, against the tube", ylim=(0, None))
 two = "Signed samples (0, 0.6) or (-0.6, 0.6), and (0.8, 0.6); c = 0.3, with the step size of Theorem 3.1."
-report.figure(fig, "li_lemma_3_2", pd.concat([shares, *paths]), data=f"Left: {two} Right: {data}", item="Lemma 3.2")
+report.figure(fig, "li_lemma_3_2", pd.concat([shares, *paths]), caption=f"Left: {two} Right: {data}", item="Lemma 3.2")
 
 # %% [markdown]
 # With a support vector on each side, the path settles on a line parallel to the axis. With $\alpha = 0$ it drifts away
@@ -507,7 +508,7 @@ shares = draw_sets(right, separable, share_of_norm, r"$\max(R, 0)\,/\,\|\theta^t
 right.axhline(1, **SHARP)
 right.set_title("All sets, against $R$")
 one = "Signed samples (-0.6, 0.6) and (0.8, 0.6); c = 0.3, with the step size of Theorem 3.1."
-report.figure(fig, "li_lemma_3_3", pd.concat([growth, shares]), data=f"Left: {one} Right: {data}", item="Lemma 3.3")
+report.figure(fig, "li_lemma_3_3", pd.concat([growth, shares]), caption=f"Left: {one} Right: {data}", item="Lemma 3.3")
 
 # %% [markdown]
 # The norm and $R$ become parallel lines of slope $1/g$ against $\log t$. They stay a constant apart, so their ratio

@@ -46,6 +46,7 @@ from __future__ import annotations
 
 import math
 from collections import namedtuple
+from pathlib import Path
 from typing import Literal
 
 import matplotlib.pyplot as plt
@@ -69,7 +70,7 @@ sets: Count = 96  # the size of the random family
 seed: Seed = 0  # seeds the random family
 
 # Where things are.
-out: Folder = "outputs/quick"  # where figures and tables go
+out: Folder = Path("outputs/quick")  # where figures and tables go
 
 # %%
 check_parameters(globals())
@@ -136,7 +137,7 @@ gd = train(clean, 1.0, 1.0, steps, "gradient descent")
 gdat = train(robust, step_size, step_size, steps, "GDAT")
 other_start = train(robust, step_size, 1.0, steps, "GDAT, first step of size 1")
 ends = pd.concat([run.tail(1) for run in (gd, gdat, other_start)], ignore_index=True)
-report.table(ends, f"{stem}_ends", data=about_both, item=figure_1a)
+report.table(ends, f"{stem}_ends", caption=about_both, item=figure_1a)
 print(ends.to_string(index=False, float_format="{:.4g}".format))
 
 # %% [markdown]
@@ -157,7 +158,7 @@ for ax, corner in zip(axes, ("lower left", "lower left", "upper left"), strict=T
     ax.set_xlabel("iteration $t$")
     ax.legend(loc=corner)
     ax.minorticks_off()
-report.figure(fig, stem, pd.concat([gd, gdat]), data=about_both, item=figure_1a)
+report.figure(fig, stem, pd.concat([gd, gdat]), caption=about_both, item=figure_1a)
 
 # %% [markdown]
 # At the paper's settings GDAT starts behind on loss and norm, as its steps are ten times smaller and the perturbation
@@ -243,7 +244,7 @@ left.set(xscale="log", xlabel="iteration $t$", ylabel=r"$\log_{10} L$", title="C
 left.minorticks_off()
 right.set(xlabel="iteration $t$", ylabel=r"slope of $\log L$ against $\log t$", title="Its local exponent")
 right.legend(loc="center left")
-report.figure(fig, f"{stem}_continued", longer, data=about_gdat, paper="")
+report.figure(fig, f"{stem}_continued", longer, caption=about_gdat, paper="")
 
 # %% [markdown]
 # At the paper's settings the slope is still steepening where Figure 1a ends. It levels off only far beyond, so in the
@@ -307,7 +308,7 @@ dots.set_label("Theorem 3.2's choice")
 ax.set(xscale="log", xlabel=r"$g = \gamma - c$ (gradient descent is at the right end)", ylabel=r"$\|\theta^T\|$")
 ax.legend(loc="upper left", bbox_to_anchor=(1, 1))
 ax.minorticks_off()
-report.figure(fig, "li_theorem_3_2_radius", sweep, data=two, item=item("Theorem 3.2"))
+report.figure(fig, "li_theorem_3_2_radius", sweep, caption=two, item=item("Theorem 3.2"))
 
 # %% [markdown]
 # Each curve has a peak, which moves towards $c = \gamma$ and rises as $T$ grows. The theorem's choice follows the
@@ -355,7 +356,7 @@ horizons = [T for T in (10**k for k in range(4, 19)) if max_steps > T] + [max_st
 plans = [plan for T in horizons if (plan := schedule(pair, T))] or [reference]
 finals = [run_plan(*plan) for plan in plans]
 chosen = pd.DataFrame(map(summary, plans, finals))
-report.table(chosen, "li_theorem_3_2", data=two, item=item("Theorem 3.2"))
+report.table(chosen, "li_theorem_3_2", caption=two, item=item("Theorem 3.2"))
 print(chosen.to_string(index=False, float_format="{:.3g}".format))
 
 # %% [markdown]
@@ -474,7 +475,7 @@ left.plot(bounded["T"], bounded.R, **SHARP)
 right.plot(bounded["T"], bounded.sharp_err, **SHARP, label="sharper bounds on the dots")
 right.plot(bounded["T"], bounded.printed_err, **LOOSE, label="printed bound on the dots")
 fig.legend(handles=[*right.get_legend_handles_labels()[0], ceiling], loc="outside right center")
-report.figure(fig, "li_theorem_3_2", curves, data=two, item=item("Theorem 3.2"))
+report.figure(fig, "li_theorem_3_2", curves, caption=two, item=item("Theorem 3.2"))
 
 # %% [markdown]
 # The dots climb a straight line, nearly parallel to the ceiling, while the two curves flatten into logarithms. A fixed
@@ -487,7 +488,7 @@ draw_runs(ax, "log L", r"$-\log L$ (higher is better)", sign=-1)
 ax.plot(bounded["T"], -bounded.sharp_log_L, **SHARP, label="sharper bound on the dots")
 ax.plot(bounded["T"], -bounded.printed_log_L, **LOOSE, label="printed bound on the dots")
 fig.legend(loc="outside right center")
-report.figure(fig, "li_corollary_3_2", curves, data=two, item=item("Corollary 3.2"))
+report.figure(fig, "li_corollary_3_2", curves, caption=two, item=item("Corollary 3.2"))
 
 # %% [markdown]
 # The vertical axis is the logarithm of a logarithm, so a straight line of slope $1/2$ means $L = \exp(-\text{const}
@@ -508,7 +509,7 @@ def exponents(run, start, end):
 end = plans[-1].T
 start = plans[-2].T if len(plans) > 1 else end / 10
 rates = pd.DataFrame({"c chosen from T": exponents(bounded, start, end), "fixed c": exponents(fixed, start, end)}).T
-report.table(rates.rename_axis("radius"), "li_theorem_3_2_exponents", data=two, item=item("Theorem 3.2")).round(2)
+report.table(rates.rename_axis("radius"), "li_theorem_3_2_exponents", caption=two, item=item("Theorem 3.2")).round(2)
 
 # %% [markdown]
 # ## What this shows, and its limits

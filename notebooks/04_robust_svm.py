@@ -27,6 +27,7 @@ from __future__ import annotations
 
 import math
 from functools import partial
+from pathlib import Path
 
 import cvxpy as cp
 import matplotlib.pyplot as plt
@@ -61,7 +62,7 @@ sets: Count = 8  # the number of random data sets
 seed: Seed = 0  # draws the data sets
 
 # Where things are.
-out: Folder = "outputs/quick"  # where figures and tables go
+out: Folder = Path("outputs/quick")  # where figures and tables go
 
 # %%
 check_parameters(globals())
@@ -224,7 +225,7 @@ def panel(ax, q, share):
 fig, axes = plt.subplots(2, len(qs), figsize=(np.clip(2.7 * len(qs), 7, 11), 5.7), squeeze=False)
 rows = [panel(axes[i, j], q, share) for i, share in enumerate((c_fraction, 0.9)) for j, q in enumerate(qs)]
 fig.legend(*axes[1, 0].get_legend_handles_labels(), loc="outside upper center", ncols=4)
-report.figure(fig, "li_lemma_3_4", pd.DataFrame(rows), data=f"{points}.", item="Lemma 3.4")
+report.figure(fig, "li_lemma_3_4", pd.DataFrame(rows), caption=f"{points}.", item="Lemma 3.4")
 
 # %% [markdown]
 # The black separator runs down the middle of the widest corridor between the balls of the two classes, and the grey
@@ -324,7 +325,7 @@ for each, dot, colour in zip(squares, dots, draw.shades(len(squares)), strict=Tr
     ax.plot(*ball.T, color=colour, linewidth=1.3, label=rf"$c = {each.c:.3g}$, $\eta(c) = {each.c / each.g:.2f}$")
     ax.scatter(*dot, color=colour, zorder=3)
 fig.legend(loc="outside right center")
-report.figure(fig, "li_remark_3_1", contacts, data=f"{points}, q = inf.", item="Remark 3.1")
+report.figure(fig, "li_remark_3_1", contacts, caption=f"{points}, q = inf.", item="Remark 3.1")
 
 # %% [markdown]
 # Each curve is the level set of the mixed norm at the predicted value $1/g$, and each dot is the solver's answer to
@@ -376,7 +377,7 @@ gain.set(xlabel=r"$c/\gamma_q$", ylabel=r"$\ell_q$ margin of u, over $\gamma_q$"
 price.set(xlabel=r"$c/\gamma_q$", ylabel=r"$\ell_2$ margin of u, over $\gamma_2$", title="What it costs")
 fig.legend(loc="outside upper center", ncols=len(qs) + 1)
 numbers = pd.concat(paths, names=["q"]).droplevel(1)
-report.figure(fig, "li_robust_svm_path", numbers, data=f"{points}.", item="Lemma 3.4")
+report.figure(fig, "li_robust_svm_path", numbers, caption=f"{points}.", item="Lemma 3.4")
 
 # %% [markdown]
 # All paths start at $u_2$ and end at their own $u_q$. The $\ell_1$ adversary turns $u$ towards the diagonal, where the
@@ -437,7 +438,7 @@ fig = plt.figure(figsize=(8.4, 4))
 numbers = scene(fig, first_q, first_share)
 add_sliders(fig, scene, share=radius, q=exponent)
 data = f"{points}, q = {first_q:g}, c = {first_share:g} of the margin, step size {step_size:g}."
-report.figure(fig, "li_robust_svm_gdat", numbers, data=data, item="Lemma 3.4")
+report.figure(fig, "li_robust_svm_gdat", numbers, caption=data, item="Lemma 3.4")
 
 # %% [markdown]
 # On the right, each line is the normal of the separator of the same style on the left. The path
@@ -530,7 +531,7 @@ for (h, run), colour in zip(runs.groupby("step_size"), draw.shades(runs.step_siz
 right.set(xlabel="iteration t", ylabel="err = 1 - cos", title="GDAT at c = 0.5, with a clean first step")
 right.legend(loc="center left", bbox_to_anchor=(1, 0.5))
 data = f"The two points of Appendix C of Li et al., unscaled, q = inf, {steps:,} steps."
-report.figure(fig, "li_appendix_c", runs, data=data, item="Appendix C example")
+report.figure(fig, "li_appendix_c", runs, caption=data, item="Appendix C example")
 
 # %% [markdown]
 # The bound lies on top of the runs, and *smaller* steps converge sooner. A large first step lands so far out along

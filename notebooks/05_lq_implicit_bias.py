@@ -34,6 +34,7 @@ import math
 from contextlib import suppress
 from functools import partial
 from itertools import combinations
+from pathlib import Path
 from typing import Literal
 
 import matplotlib.pyplot as plt
@@ -72,7 +73,7 @@ sets: Count = 8  # the number of random data sets
 seed: Seed = 0  # draws the random data sets and test points
 
 # Where things are.
-out: Folder = "outputs/quick"  # where figures and tables go
+out: Folder = Path("outputs/quick")  # where figures and tables go
 
 # %%
 check_parameters(globals())
@@ -198,7 +199,7 @@ for ax, (column, label) in zip(axes, labels.items(), strict=True):
     ax.minorticks_off()
 axes[0].legend()
 about = f"{points}, unscaled; {loss} loss; c = {c:g}; {steps:,} steps of size {step_size:g}, the first included."
-report.figure(fig, "li_figure_1b", pd.concat(pair.values()).reset_index(), data=about, item=figure_1b)
+report.figure(fig, "li_figure_1b", pd.concat(pair.values()).reset_index(), caption=about, item=figure_1b)
 
 # %% [markdown]
 # At the paper's settings the two runs can hardly be told apart. After a slow start the losses fall as powers of $t$,
@@ -302,7 +303,7 @@ middle.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=2)
 for name, v in targets.items():
     right.annotate(NAMES[name], (1.02, angle(v)), xycoords=("axes fraction", "data"), va="center", color=COLOURS[name])
 about = f"{about_three}; {loss} loss; q = inf, c = {squares.c:.3g}; {steps:,} steps of size 1."
-report.figure(fig, "li_three_directions", turns, data=about, item=item("Theorem 3.4"))
+report.figure(fig, "li_three_directions", turns, caption=about, item=item("Theorem 3.4"))
 
 # %% [markdown]
 # On the left, the separator of $u_2$ is furthest from the samples in Euclidean distance, and the vertical one is
@@ -418,7 +419,9 @@ right.set_title("Corollary C.1, in the form (ii)")
 legend_beside(fig, right)
 numbers = pd.concat([drawn, pd.DataFrame(pulls, columns=["pull_1", "pull_2"])])
 about = f"Left: the exponential loss's pull on the points with three directions, q = inf, c = {squares.c:.3g}. "
-report.figure(fig, "li_lemma_c_1", numbers, data=f"{about}Right: {about_family} of size 0.5.", item=item("Lemma C.1"))
+report.figure(
+    fig, "li_lemma_c_1", numbers, caption=f"{about}Right: {about_family} of size 0.5.", item=item("Lemma C.1")
+)
 
 # %% [markdown]
 # On the left, each dot is the pull at one $\theta$. None crosses the dashed line at distance $g$ from the origin, and
@@ -510,7 +513,7 @@ numbers += [draw_runs(axes[1], runs, loss_over(li.convergence.sharp_loss_bound),
 axes[0].set_yscale("log")
 legend_beside(fig, axes[0])
 about_runs = f"{about_family} of the largest size that Theorem 3.3 allows."
-report.figure(fig, "li_theorem_3_3", pd.concat(numbers), data=about_runs, item=item("Theorem 3.3"))
+report.figure(fig, "li_theorem_3_3", pd.concat(numbers), caption=about_runs, item=item("Theorem 3.3"))
 
 # %% [markdown]
 # The printed bound is loose by orders of magnitude. B1 starts exact and stays within a small factor: the
@@ -558,7 +561,7 @@ for ax, values, label in ((middle, hops.theta_2, r"$\theta_2$"), (right, hops.A.
     ax.set(xlabel="step $t$", title=draw.norm_label(10), ylabel=label, xticks=[1, 5, 10, 15, 20])
 about = "Left: z = (1, 0), c = 0.5, exponential loss. Middle and right: z = (0.9, 0.01), q = 10, c = 0.8, "
 about += f"{loss} loss, steps of {cautious:.3g}."
-report.figure(fig, "li_theorem_3_3_gap", pd.concat([*numbers, hops]), data=about, item=item("Theorem 3.3"))
+report.figure(fig, "li_theorem_3_3_gap", pd.concat([*numbers, hops]), caption=about, item=item("Theorem 3.3"))
 
 # %% [markdown]
 # On the left, the curvature for $q = 3$ passes the bound as $\theta$ nears the axis. In the other panels $\theta_2$
@@ -641,7 +644,7 @@ numbers = [draw_runs(left, runs, lambda s, run: sides(bounded_deficit(s, run)), 
 numbers += [draw_runs(right, runs, lambda s, run: sides(direction_rate(s, run, eta[s])), labels[1])]
 right.set(yscale="log", ylim=(1e-5, 2))
 legend_beside(fig, left)
-report.figure(fig, "li_theorem_3_4", pd.concat(numbers), data=about_runs, item=item("Theorem 3.4"))
+report.figure(fig, "li_theorem_3_4", pd.concat(numbers), caption=about_runs, item=item("Theorem 3.4"))
 
 # %% [markdown]
 # The deficit in margin stays bounded, as the proof says. The bound on err is far looser, and for much of these runs it
@@ -708,7 +711,7 @@ halfway = [li.Problem.at_fraction(family[0], 0.5, q) for q in (1, 1.1, 2, 3, 10,
 rows = [[problem.q, printed_step(problem), li.lq.any_q_step_size(problem)] for problem in halfway]
 table = pd.DataFrame(rows, columns=["q", "printed step", "step for every q"])
 about = f"{points} in the unit ball; c = 0.5 of the margin. Both steps are for the exponential loss."
-report.table(table, "li_lq_step_sizes", data=about, item=item("Theorem 3.3"))
+report.table(table, "li_lq_step_sizes", caption=about, item=item("Theorem 3.3"))
 print(table.to_string(index=False, na_rep="none", float_format="{:.2g}".format, formatters={"q": "{:g}".format}))
 
 # %% [markdown]

@@ -26,6 +26,7 @@
 from __future__ import annotations
 
 import math
+from pathlib import Path
 
 import cvxpy as cp
 import matplotlib.pyplot as plt
@@ -59,7 +60,7 @@ sets: Count = 8  # the number of random data sets
 seed: Seed = 0  # draws the random data sets and test points
 
 # Where things are.
-out: Folder = "outputs/quick"  # where figures and tables go
+out: Folder = Path("outputs/quick")  # where figures and tables go
 
 # %%
 check_parameters(globals())
@@ -339,7 +340,7 @@ numbers += [draw_runs(right, rate, r"$A_\lambda$ / corrected bound")]
 left.set(title="Lemma D.1")
 right.set(title="Theorem D.1")
 fig.legend(*left.get_legend_handles_labels(), loc="outside right upper")
-report.figure(fig, "li_theorem_d_1", pd.concat(numbers), data=about_family, item="Theorem D.1")
+report.figure(fig, "li_theorem_d_1", pd.concat(numbers), caption=about_family, item="Theorem D.1")
 
 # %% [markdown]
 # On the left, the lemma becomes nearly an equality as training goes on, because the gradient turns towards $u$. On the
@@ -416,7 +417,7 @@ left.set(ylim=(17.5, 27), ylabel=r"angle of $\theta$ (degrees)")
 numbers.append(draw_runs(right, bounded_deficit, r"$(g\|\theta\| - m(\theta))$ / bound"))
 right.legend(loc="upper left", bbox_to_anchor=(1, 1))
 about = f"Left: z = (0.8, 0.4), c = 0.2, 1,000,000 steps. Right: {about_family}"
-report.figure(fig, "li_theorem_d_2", pd.concat(numbers), data=about, item="Theorem D.2")
+report.figure(fig, "li_theorem_d_2", pd.concat(numbers), caption=about, item="Theorem D.2")
 
 # %% [markdown]
 # On the left, the end of training is the right edge. Each run crosses its printed limit, the dotted line of its colour,
@@ -460,7 +461,7 @@ right.set(xlabel="step $t$", ylabel="err", ylim=(1e-16, 1e6))
 right.legend(loc="lower left", markerscale=3)
 right.minorticks_off()
 about = f"z = (0.5, 0.4), q = 1, c = 0.8; a first step of size 1, then steps of {eta:.3g}."
-report.figure(fig, "li_q_1_remark", path, data=about, item="q = 1 remark")
+report.figure(fig, "li_q_1_remark", path, caption=about, item="q = 1 remark")
 
 # %% [markdown]
 # The loss falls smoothly until $\theta$ reaches the diagonal, and in a saw-tooth after that. The hops shrink with the

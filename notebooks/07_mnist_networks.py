@@ -36,6 +36,7 @@ import math
 from dataclasses import replace
 from functools import partial
 from itertools import pairwise
+from pathlib import Path
 from typing import Literal
 
 import jax
@@ -100,7 +101,7 @@ allow_cpu: bool = True  # run even if there is no GPU
 scheduler: str | None = None  # the address of a Dask scheduler; None works in this process
 data_dir: ExistingFolder | None = None  # a folder with the official MNIST files
 store: Folder | None = None  # where finished runs are kept; None means store inside out
-out: Folder = "outputs/quick"  # where figures and tables go
+out: Folder = Path("outputs/quick")  # where figures and tables go
 
 # %%
 check_parameters(globals())
@@ -310,7 +311,7 @@ for method, reach in zip(finished.method, finished.reach, strict=True):
     assert "attack" in edited or reach <= min(attacks[method]["radius"], farthest) + 1e-4
 reaches = finished.pivot_table("reach", index="method", columns="width", sort=False).add_prefix("width ")
 reaches.insert(0, "radius", [attacks[method]["radius"] for method in reaches.index])
-report.table(reaches.round(3), "li_attack_reach", data=f"Mean length of the attack, in runs that finished. {about}")
+report.table(reaches.round(3), "li_attack_reach", caption=f"Mean length of the attack, in runs that finished. {about}")
 
 # %% [markdown]
 # The $\ell_\infty$ attacks go almost to their radius. Under neither reading does the $\ell_2$ attack come near its own:
@@ -436,7 +437,7 @@ def draw_figure(number, methods, split, name):
     fig.legend(*axes[0, 0].get_legend_handles_labels(), loc="outside upper center", ncols=6)
     columns = ["width", "method", "seed", "step", *measures, "diverged"]
     numbers = pd.concat(own[columns] for _, own in shown.groupby(["width", "method"], sort=False))
-    report.figure(fig, f"li_figure_{number}", numbers, data=about, item="" if edited else f"Figure {number}")
+    report.figure(fig, f"li_figure_{number}", numbers, caption=about, item="" if edited else f"Figure {number}")
 
 
 # %% tags=["nbval-ignore-output"]
@@ -496,7 +497,7 @@ conclude("Figure 3", claim, rises, leads=[G[figure_2_attacks[-1]][width] for wid
 measures = ["train_loss", "train_accuracy", "test_loss", "test_accuracy"]
 views = pd.DataFrame({each: late_gains(runs, each).groupby("width").agg(describe).stack() for each in measures})
 views = views[[width in widths_of(method) for width, method in views.index]]
-report.table(views, "li_gains", data=f"The gain G, as mean [least, greatest] over the seeds. {about}")
+report.table(views, "li_gains", caption=f"The gain G, as mean [least, greatest] over the seeds. {about}")
 
 # %% [markdown]
 # At the defaults, accuracy is kinder to the paper. In the widest network all three radii are ahead of clean training,
@@ -536,7 +537,7 @@ fig.legend(*axes[0].get_legend_handles_labels(), loc="outside upper center", nco
 numbers = pd.DataFrame({measure: gain.stack() for measure, gain in by_measure.items()})
 key = "On clean training digits. Above zero, adversarial training is ahead. Bars span the seeds."
 key += " Beyond ± 0.5 points the accuracy axis is logarithmic."
-report.figure(fig, "li_gain_against_width", numbers, data=f"{key} {about}", paper="")
+report.figure(fig, "li_gain_against_width", numbers, caption=f"{key} {about}", paper="")
 
 # %% [markdown]
 # At the defaults the curves rise with width, from a lag to a lead, and the largest radius lies lowest of the three.
@@ -562,7 +563,7 @@ ax.set(xlabel="clean loss after clean training (training runs to the right)", yl
 ax.invert_xaxis()
 fig.legend(loc="outside upper center", ncols=4)
 key = "On clean training digits. Each line is a seed, and each dot a recorded step."
-report.figure(fig, "li_gain_against_loss", paths, data=f"{key} {about}", paper="")
+report.figure(fig, "li_gain_against_loss", paths, caption=f"{key} {about}", paper="")
 
 # %% [markdown]
 # The table compares the widths at the lowest clean loss that all their runs reach, interpolating between the dots.
@@ -579,7 +580,7 @@ by_run = paths.reset_index().groupby(["width", "seed"])
 level = np.ceil(100 * by_run.clean_loss.min().max()) / 100
 reached = [{"width": width, **on_reaching(level, path)} for (width, _), path in by_run]
 table = pd.DataFrame(reached, columns=["width", "updates", "gain"]).groupby("width").mean().assign(clean_loss=level)
-report.table(table.round(3), "li_gain_at_equal_loss", data=f"Against {method}; means over the seeds. {about}")
+report.table(table.round(3), "li_gain_at_equal_loss", caption=f"Against {method}; means over the seeds. {about}")
 
 # %% [markdown]
 # ## Which choices show the effect?
@@ -646,11 +647,11 @@ if map_choices:
     rows = pd.concat([frame for each in mapped.groupby("study", sort=False) for frame in map_rows(*each)])
     data = f"Width {all_widths[0]}; one change at a time (* leaves the paper's protocol) from: {about}"
     key = "One mark for each seed. No gain inside the shaded band counts; outside it the axis is logarithmic."
-    report.figure(draw_map(rows), "li_open_choices", rows, data=f"{key} {data}", paper="")
+    report.figure(draw_map(rows), "li_open_choices", rows, caption=f"{key} {data}", paper="")
     groups = rows.groupby(["variant", "attack", "outcome"], sort=False)
     table = groups[["final loss, clean", "final loss, adversarial", "reach"]].agg(lambda v: v.mean(skipna=False))
     table.insert(0, "gain: mean [least, greatest]", groups.gain.agg(describe))
-    print(report.table(table.round(4), "li_open_choices", data=data).to_string())
+    print(report.table(table.round(4), "li_open_choices", caption=data).to_string())
 else:
     print("The map is off. That of the published run is below.")
 

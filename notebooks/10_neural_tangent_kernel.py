@@ -34,6 +34,7 @@ from __future__ import annotations
 
 import math
 from functools import partial
+from pathlib import Path
 
 import jax
 import matplotlib.pyplot as plt
@@ -89,7 +90,7 @@ complete_data: bool = False  # refuse a subset of the data set
 allow_cpu: bool = True  # run even if JAX sees no GPU
 data_dir: ExistingFolder | None = None  # a folder with the official files
 store: Folder | None = None  # where the parents are kept; None is store inside out
-out: Folder = "outputs/quick"  # where figures and tables go
+out: Folder = Path("outputs/quick")  # where figures and tables go
 
 # %%
 check_parameters(globals())
@@ -260,7 +261,7 @@ for ax, (title, cosine) in zip(axes, cosines.items(), strict=True):
     ax.set(xticks=list(ticks), xticklabels=ticks.values(), yticks=list(ticks), yticklabels=ticks.values())
     ax.set(title=title, xlabel="class of the image", ylabel="class of the image")
 numbers = pd.concat({title: pd.DataFrame(cosine) for title, cosine in cosines.items()}, names=["kernel", "row"])
-report.figure(fig, "loo_kernels", numbers.round(4).reset_index(), data=study.caption("kernel"))
+report.figure(fig, "loo_kernels", numbers.round(4).reset_index(), caption=study.caption("kernel"))
 
 # %% [markdown]
 # Each panel has its own colour scale. At the start all images look nearly alike to the network: most cosines are close
@@ -300,7 +301,7 @@ for ax, column, label in zip(axes, evolution.columns[1:], labels, strict=True):
     ax.plot(moments, evolution.loc["control"][column], ":", color=draw.COLOURS["benign"], label="control")
     ax.set(xlabel="epoch", ylabel=label, yscale="log" if column == "velocity" else "linear")
 fig.legend(*axes[0].get_legend_handles_labels(), loc="outside upper center", ncols=3)
-report.figure(fig, "loo_kernel_evolution", evolution.reset_index("parent"), data=study.caption("kernel"))
+report.figure(fig, "loo_kernel_evolution", evolution.reset_index("parent"), caption=study.caption("kernel"))
 
 # %% [markdown]
 # The dotted control shows how much of the gap between the curves is chance or longer training: at the defaults, most of
@@ -467,7 +468,7 @@ def outcome(kind, dynamics):
 # %% tags=["nbval-ignore-output"]
 columns = ["parent", "dynamics", "clean", "pgd", "both_attacks", "zero_gradients", "diverged"]
 outcomes = pd.DataFrame([outcome(kind, dynamics) for kind, dynamics in children], columns=columns)
-report.table(outcomes, "loo_three_dynamics", data=study.caption("second stage", "attack"))
+report.table(outcomes, "loo_three_dynamics", caption=study.caption("second stage", "attack"))
 
 # %% [markdown]
 # A model is no more robust than its accuracy under both attacks together. The figure shows each accuracy $a$ with one
@@ -493,7 +494,7 @@ fig, axes = plt.subplots(1, 2, figsize=(10, 3.1), sharey=True)
 for ax, kind in zip(axes, KINDS, strict=True):
     draw_bars(ax, kind)
 fig.legend(*axes[0].get_legend_handles_labels(), loc="outside upper center", ncols=4)
-report.figure(fig, "loo_three_dynamics", outcomes, data=study.caption("second stage", "attack"))
+report.figure(fig, "loo_three_dynamics", outcomes, caption=study.caption("second stage", "attack"))
 
 # %% [markdown]
 # Compare the centered bars across the two panels. Both models started from zero and saw only clean images, so they

@@ -31,6 +31,7 @@ from __future__ import annotations
 import math
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 
 import jax
 import matplotlib.pyplot as plt
@@ -86,7 +87,7 @@ allow_cpu: bool = True  # run even if JAX sees no GPU
 scheduler: str | None = None  # the address of a Dask scheduler; None works in this process
 data_dir: ExistingFolder | None = None  # a folder with the official files
 store: Folder | None = None  # where runs are kept and shared; None is store inside out
-out: Folder = "outputs/quick"  # where figures and tables go
+out: Folder = Path("outputs/quick")  # where figures and tables go
 
 # %%
 check_parameters(globals())
@@ -271,7 +272,7 @@ for study in studies:
     for ax, measure in zip(axes, MEASURES, strict=True):
         draw_measure(ax, own, measure)
     fig.legend(*axes[0].get_legend_handles_labels(), loc="outside upper center", ncols=2, title=str(study))
-    reports[study].figure(fig, "loo_evolution", own, data=study.caption("kernel", shows=shows, runs=own), item=shows)
+    reports[study].figure(fig, "loo_evolution", own, caption=study.caption("kernel", shows=shows, runs=own), item=shows)
 
 # %% [markdown]
 # At the defaults, both kernels start slowly, since a last layer of zeros passes no gradient to the layers below. The
@@ -317,7 +318,7 @@ for study in studies:
     fig.suptitle(str(study))
     numbers = pd.concat({key: pd.DataFrame(each) for key, each in panels.items()}, names=["parent", "epoch", "kernel"])
     data = study.caption("kernel", shows=shows, runs=own if own.diverged.any() else None)
-    reports[study].figure(fig, "loo_specialization", numbers.round(4), data=data, item=shows)
+    reports[study].figure(fig, "loo_specialization", numbers.round(4), caption=data, item=shows)
 
 # %% [markdown]
 # Full specialization would be an orange diagonal on a purple ground. At the defaults the diagonal leans that way by the
@@ -356,7 +357,7 @@ def slowdowns(study, kind):
 
 # %% tags=["nbval-ignore-output"]
 for study in studies:
-    judge = partial(reports[study].finding, "Kernel evolution", data=study.caption("kernel"))
+    judge = partial(reports[study].finding, "Kernel evolution", caption=study.caption("kernel"))
     for kind in KINDS if study.is_usual else ["adversarial"]:
         ratios = slowdowns(study, kind)
         listed = ", ".join(f"{ratio:.3g}" for ratio in ratios) or "no run of two sound epochs"
@@ -386,7 +387,7 @@ gaps
 
 # %% tags=["nbval-ignore-output"]
 for study in studies:
-    judge = partial(reports[study].finding, "Kernel evolution", data=study.caption("kernel"))
+    judge = partial(reports[study].finding, "Kernel evolution", caption=study.caption("kernel"))
     apart = study.rows(gaps).pivot(index="seed", columns="pair", values="distance")[PAIRS].dropna().to_numpy()
     others, chance = apart[:, :2], apart[:, 2:]
     listed = "; ".join("{:.2g} and {:.2g}, between them {:.2g}".format(*three) for three in apart)

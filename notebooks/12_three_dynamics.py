@@ -30,6 +30,7 @@ from __future__ import annotations
 
 import math
 from functools import partial
+from pathlib import Path
 
 import jax
 import matplotlib.pyplot as plt
@@ -90,7 +91,7 @@ allow_cpu: bool = True  # run even if JAX sees no GPU
 scheduler: str | None = None  # the address of a Dask scheduler; None works in this process
 data_dir: ExistingFolder | None = None  # a folder with the official files
 store: Folder | None = None  # where runs are kept and shared; None is store inside out
-out: Folder = "outputs/quick"  # where figures and tables go
+out: Folder = Path("outputs/quick")  # where figures and tables go
 
 # %%
 check_parameters(globals())
@@ -287,7 +288,7 @@ for study in studies:
         left.set_ylim(bottom=0)
     fig.legend(*left.get_legend_handles_labels(), loc="outside upper center", ncols=3, title=str(study))
     data = study.caption("second stage", "attack", shows=shows, runs=own)
-    reports[study].figure(fig, "loo_spawn_epochs", own, data=data, item=shows)
+    reports[study].figure(fig, "loo_spawn_epochs", own, caption=data, item=shows)
 
 # %% [markdown]
 # The lower row is the paper's point: the same benign training gives a robust model on the late adversarial kernel, and
@@ -341,7 +342,7 @@ def papers_lead(study, more, less):
 
 # %% tags=["nbval-ignore-output"]
 for study in studies:
-    judge = partial(reports[study].comparison, "Three dynamics", data=study.caption("second stage", "attack"))
+    judge = partial(reports[study].comparison, "Three dynamics", caption=study.caption("second stage", "attack"))
     for claim, (more, less) in FINDINGS.items():
         theirs = papers_lead(study, more, less)
         lead = contrast(score(study, "robust", *more, last) - score(study, "robust", *less, last), published=theirs)

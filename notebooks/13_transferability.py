@@ -32,6 +32,7 @@ from __future__ import annotations
 
 import math
 from functools import partial
+from pathlib import Path
 
 import jax
 import matplotlib.pyplot as plt
@@ -93,7 +94,7 @@ allow_cpu: bool = True  # run even if JAX sees no GPU
 scheduler: str | None = None  # the address of a Dask scheduler; None works in this process
 data_dir: ExistingFolder | None = None  # a folder with the official files
 store: Folder | None = None  # where runs are kept and shared; None is store inside out
-out: Folder = "outputs/quick"  # where figures and tables go
+out: Folder = Path("outputs/quick")  # where figures and tables go
 
 # %%
 check_parameters(globals())
@@ -348,7 +349,7 @@ def draw_figure(study, target, item):
         draw_panel(ax, own, target, kind)
     fig.legend(*axes[0].get_legend_handles_labels(), loc="outside upper center", ncols=4, title=str(study))
     data = study.caption("second stage", "attack", shows=shows, runs=own)
-    reports[study].figure(fig, f"loo_transfer_to_{target}", own, data=data, item=shows)
+    reports[study].figure(fig, f"loo_transfer_to_{target}", own, caption=data, item=shows)
 
 
 # %% tags=["nbval-ignore-output"]
@@ -410,9 +411,9 @@ def judge(study, claim, lead, early):
     if early and seen < 50_000:
         evidence = f"{name}: {lead}. Untested, as the early parent has seen only {seen:,.0f} images."
         undecided = {"supported": False, "contradicted": False}
-        reports[study].finding("Transferability", claim, **undecided, evidence=evidence, data=data)
+        reports[study].finding("Transferability", claim, **undecided, evidence=evidence, caption=data)
     else:
-        reports[study].comparison("Transferability", claim, {name: lead}, data=data)
+        reports[study].comparison("Transferability", claim, {name: lead}, caption=data)
 
 
 # %% tags=["nbval-ignore-output"]

@@ -32,6 +32,7 @@ from __future__ import annotations
 import math
 from functools import partial
 from itertools import product
+from pathlib import Path
 
 import jax
 import matplotlib.pyplot as plt
@@ -99,7 +100,7 @@ allow_cpu: bool = True  # run even if JAX sees no GPU
 scheduler: str | None = None  # the address of a Dask scheduler; None works in this process
 data_dir: ExistingFolder | None = None  # a folder with the official files
 store: Folder | None = None  # where runs are kept and shared; None is store inside out
-out: Folder = "outputs/quick"  # where figures and tables go
+out: Folder = Path("outputs/quick")  # where figures and tables go
 
 # %%
 check_parameters(globals())
@@ -339,8 +340,8 @@ for study, t in product(studies, spawns):
     table = study.beside_published(ours, [printed_name(*name) for name in ours.index], *shows)
     data = study.caption("second stage", "attack", "kernel", shows=shows, runs=own)
     data += f" Spawn epoch {t:g}.{notes_on_published(table)}"
-    reports[study].table(own, f"loo_sgd_versus_centered_runs_spawn{t:g}", data=data)
-    display(reports[study].table(table, f"loo_sgd_versus_centered_spawn{t:g}", data=data, item=shows))
+    reports[study].table(own, f"loo_sgd_versus_centered_runs_spawn{t:g}", caption=data)
+    display(reports[study].table(table, f"loo_sgd_versus_centered_spawn{t:g}", caption=data, item=shows))
     print(data)
 
 # %% [markdown]
@@ -371,7 +372,7 @@ for study in studies:
     fig.legend(*axes[0].get_legend_handles_labels(), loc="outside right center", title="dynamics, batch norm")
     numbers = pd.concat(spawned_at(study, t) for t in spawns)[["spawn_epoch", *LABELS, "seed", "diverged", *FORMATS]]
     data = f"{study.caption('second stage', 'attack', 'kernel')} Means over the runs that did not diverge."
-    reports[study].figure(fig, "loo_movement_and_robustness", numbers, data=data, paper="")
+    reports[study].figure(fig, "loo_movement_and_robustness", numbers, caption=data, paper="")
 
 # %% [markdown]
 # At the defaults, read the right panel: at the early spawn the parent has hardly learned anything. Centered SGD does
@@ -409,7 +410,7 @@ def lead(study, t, more, less, measure="robust"):
 # %%
 def judge(study, t, claim, leads, note=""):
     claim, data = f"{claim} (spawn epoch {t:g}; {study}).", study.caption("second stage", "attack")
-    reports[study].comparison("SGD versus centering", claim, leads, data=data, note=note)
+    reports[study].comparison("SGD versus centering", claim, leads, caption=data, note=note)
 
 
 # %% [markdown]

@@ -30,6 +30,7 @@ from __future__ import annotations
 import math
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 
 import jax
 import matplotlib.pyplot as plt
@@ -100,7 +101,7 @@ allow_cpu: bool = True  # run even if JAX sees no GPU
 scheduler: str | None = None  # the address of a Dask scheduler; None works in this process
 data_dir: ExistingFolder | None = None  # a folder with the official files
 store: Folder | None = None  # where runs are kept and shared; None is store inside out
-out: Folder = "outputs/quick"  # where figures and tables go
+out: Folder = Path("outputs/quick")  # where figures and tables go
 
 # %%
 check_parameters(globals())
@@ -270,7 +271,7 @@ for study in studies:
     data = f"{caption(study, 'kernel', 'Figure 5')} Each image takes {image_steps} steps of {image_step_size:g}"
     data += ", and in the paper 600 of 0.001."
     fig, numbers = draw_eigenvectors(study), cosines_reached(study)
-    reports[study].figure(fig, "loo_eigenvectors", numbers, data=data, item=study.items("Figure 5"))
+    reports[study].figure(fig, "loo_eigenvectors", numbers, caption=data, item=study.items("Figure 5"))
 
 # %% [markdown]
 # At the defaults, the initial kernel responds to pixel noise. It does so alike for every class: the ResNet's last layer
@@ -351,7 +352,7 @@ def show_gallery(study, figure, name, title, images, **measures):
     draw.picture(ax, None if images is None else draw.mosaic(images, 10), title)
     numbers = pd.DataFrame({"image": range(gallery_size), "label": originals(study)[1], **measures})
     data = f"{caption(study, 'second stage', figure)} PGD-{test_attack_steps} at radius {gallery_eps:g}."
-    reports[study].figure(fig, f"loo_examples_{name}", numbers, data=data, item=study.items(figure))
+    reports[study].figure(fig, f"loo_examples_{name}", numbers, caption=data, item=study.items(figure))
 
 
 # %%
@@ -412,7 +413,7 @@ for study in with_galleries:
     listed = "; ".join(in_words(name, lead) for name, lead in leads.items())
     evidence = f"Correlation of neighbours on {gallery_size} images, seed by seed: {listed}."
     data = study.caption("second stage")
-    reports[study].finding("Adversarial examples", f"{CLAIM} ({study}).", evidence=evidence, data=data, **rule)
+    reports[study].finding("Adversarial examples", f"{CLAIM} ({study}).", evidence=evidence, caption=data, **rule)
 
 # %% [markdown]
 # ## Limits

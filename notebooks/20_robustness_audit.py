@@ -35,6 +35,7 @@ import warnings
 from dataclasses import replace
 from functools import partial
 from itertools import accumulate, cycle, product
+from pathlib import Path
 
 import jax
 import matplotlib.pyplot as plt
@@ -107,7 +108,7 @@ headline_first: bool = False  # audit three models before the rest, and save eac
 scheduler: str | None = None  # the address of a Dask scheduler; None works in this process
 data_dir: ExistingFolder | None = None  # a folder with the official files
 store: Folder | None = None  # where runs are kept and shared; None is store inside out
-out: Folder = "outputs/quick"  # where figures and tables go
+out: Folder = Path("outputs/quick")  # where figures and tables go
 
 # %%
 check_parameters(globals())
@@ -369,7 +370,7 @@ def one_by_one(study):
 for study in studies if headline_first else ():
     for done in accumulate([row] for row in one_by_one(study)):
         table = pd.concat(done)[["kernel", "training", "seed", "diverged", "clean", "paper", "worst"]]
-        reports[study].table(table, "audit_headline", data=study.caption("second stage", "attack"))
+        reports[study].table(table, "audit_headline", caption=study.caption("second stage", "attack"))
 
 # %% [markdown]
 # Each row of the grid has a model's accuracy under every attack, in percent. `paper` is that under `test_attack`, which
@@ -449,7 +450,7 @@ for study in studies:
     walks = [integrated(line) for _, line in own.groupby("kernel")]
     numbers = pd.concat(walks, keys=["relu", "silu"] if study.smooth else ["other"], names=["activation", None])
     data = f"One test image for each model. {replace(study, seeds=study.seeds[:1]).caption('second stage')}"
-    reports[study].figure(draw_walks(study, *walks), "audit_jumps", numbers.droplevel(1).round(4), data=data)
+    reports[study].figure(draw_walks(study, *walks), "audit_jumps", numbers.droplevel(1).round(4), caption=data)
 
 # %% [markdown]
 # The ReLU model is a staircase (middle). At the defaults its own gradient accounts for less than half of the
@@ -517,7 +518,7 @@ for study in studies:
     table = summarise(own, LABELS, dict.fromkeys(["clean", "paper", *FAMILIES, "worst"], ".1f") | {"signs": ".2g"})
     intervals = own.groupby(LABELS).worst.mean().dropna().apply(interval, images=study.test_size)
     table.insert(table.columns.get_loc("signs"), "95% interval", intervals)
-    display(reports[study].table(table.fillna(""), "audit_fixed_kernels", data=about(study, own)))
+    display(reports[study].table(table.fillna(""), "audit_fixed_kernels", caption=about(study, own)))
     print(about(study, own))
 
 # %% [markdown]
@@ -547,7 +548,7 @@ for study in studies:
     own = study.rows(matched).reindex(columns=[*PAIR, "seed", "diverged", *GUIDES]).rename(columns=HEADINGS | GUIDES)
     table = summarise(own, LABELS, dict.fromkeys(GUIDES.values(), ".1f"))
     data = f"{about(study, own)} Here each attack is one run of PGD at the test attack's step size."
-    display(reports[study].table(table, "audit_equal_effort", data=data))
+    display(reports[study].table(table, "audit_equal_effort", caption=data))
 
 # %% [markdown]
 # At the defaults all three point to the jumps. On the ordinary network and on both SiLU twins, the worst case is close
@@ -573,10 +574,10 @@ def split_audit(study):
 # %% tags=["nbval-ignore-output"]
 for study in studies:
     own = split_audit(study)
-    reports[study].table(own, "audit_runs", data=about(study, own))
+    reports[study].table(own, "audit_runs", caption=about(study, own))
     adversarial = own[own["fixed kernel"].isin(["none", *KERNELS]) & (own["trained against"] != "benign")]
     table = summarise(adversarial, LABELS, dict.fromkeys(["clean", *SEEN_OR_NOT, "worst"], ".1f"))
-    display(reports[study].table(table, "audit_retrained", data=about(study, own)))
+    display(reports[study].table(table, "audit_retrained", caption=about(study, own)))
 
 # %% [markdown]
 # The last figure sets two bars side by side for every model: what `test_attack` alone reports, and the worst case.
@@ -610,7 +611,7 @@ for study in studies:
     draw_bars(ax, study, "worst", 0.2, color=draw.COLOURS["surrogate"], label="worst case over all attacks")
     ax.set(xlabel="robust accuracy (%)", xmargin=0.12, ylim=ax.get_ylim()[::-1])
     fig.legend(loc="outside upper center", ncols=2, title=str(study))
-    reports[study].figure(fig, "audit", split_audit(study), data=about(study, study.rows(audits)))
+    reports[study].figure(fig, "audit", split_audit(study), caption=about(study, study.rows(audits)))
 
 # %% [markdown]
 # At the defaults, better training recovers little on the benign kernel. On the adversarial kernel it lifts the
@@ -631,7 +632,7 @@ def score(study, name, measure, runs=audits):
 
 
 def judge(study, claim, leads):
-    reports[study].comparison("Robustness audit", f"{claim} ({study}).", leads, data=about(study))
+    reports[study].comparison("Robustness audit", f"{claim} ({study}).", leads, caption=about(study))
 
 
 def subject(kernel, training):

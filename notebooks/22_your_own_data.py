@@ -43,6 +43,7 @@ from __future__ import annotations
 
 import sys
 import textwrap
+from pathlib import Path
 
 import matplotlib.pyplot as plt
 import numpy as np
@@ -95,7 +96,7 @@ encoding: Name = "utf-8"  # that of a CSV or TSV file
 
 # Where things go.
 run_name: Maybe[Tag] = None  # ends the names of the outputs; None takes the file's name and a digest of its data
-out: Folder = "outputs/quick"  # where figures and tables go
+out: Folder = Path("outputs/quick")  # where figures and tables go
 
 # %%
 check_parameters(globals())
@@ -132,7 +133,7 @@ print(f"{d:,} features: {', '.join(table.features[:12])}{', …' * (d > 12)}")
 for note in table.notes:
     advise(note)
 if table.notes:
-    report.table(pd.DataFrame({"note": table.notes}), "own_notes", data=f"Notes on reading {table.source}.")
+    report.table(pd.DataFrame({"note": table.notes}), "own_notes", caption=f"Notes on reading {table.source}.")
 
 # %% [markdown]
 # A ball treats all features alike, so a radius means something only if they share a unit. If yours do not, set
@@ -261,7 +262,7 @@ limits["collapse radius"] = [ceiling(np.ones(n), q) for q in qs]
 # %%
 margins = limits.assign(c=c_fraction * limits.margin.fillna(limits["collapse radius"] / 2) if c is None else c)
 radius = margins.c.to_dict()
-report.table(margins, "own_margins", data=data)
+report.table(margins, "own_margins", caption=data)
 print(f"In {units}:", margins.reset_index().to_string(index=False, float_format="{:.5g}".format, na_rep="-"), sep="\n")
 
 # %% [markdown]
@@ -418,7 +419,7 @@ for ax in axes[-1]:
     ax.set_xlabel("iteration $t$")
     ax.xaxis.minorticks_off()
 fig.legend(handles=[*axes[0, 0].lines, *axes[0, 1].lines[2:]], loc="outside upper center", ncols=4)
-report.figure(fig, "own_training", courses, data=trained)
+report.figure(fig, "own_training", courses, caption=trained)
 
 # %% [markdown]
 # A run is robust on every sample once its margin passes the dotted line. On the irises, GDAT's clean loss falls far
@@ -487,7 +488,7 @@ results = pd.DataFrame(
     [(q, name, radius[q], rho.min(), *accuracy(rho, [0, radius[q]])) for (q, name), rho in rhos.items()],
     columns=["q", "classifier", "c", "margin", "clean accuracy", "robust accuracy at c"],
 )
-report.table(results, "own_classifiers", data=trained)
+report.table(results, "own_classifiers", caption=trained)
 print(results.to_string(index=False, formatters={"margin": "{:.3g}".format}, float_format="{:.5g}".format))
 
 
@@ -509,7 +510,7 @@ fig, axes = plt.subplots(1, len(qs), figsize=(4.2 * len(qs) + 2, 3.3), sharey=Tr
 curves = pd.concat(map(draw_accuracy, qs, axes[0]))
 axes[0, 0].set_ylabel("robust accuracy (% of the samples)")
 fig.legend(handles=max((ax.lines for ax in axes[0]), key=len)[:], loc="outside right center")
-report.figure(fig, "own_robust_accuracy", curves, data=trained)
+report.figure(fig, "own_robust_accuracy", curves, caption=trained)
 
 # %% [markdown]
 # On separable data, each curve leaves 100% at its classifier's margin, and the max-margin classifier's does so last.
@@ -527,7 +528,7 @@ weights = pd.DataFrame({"feature": [*table.features, "(intercept)"], "centre": [
 for (q, name), (theta, b) in fitted.items():
     weights[f"{name}, q = {q:g}"] = np.append(theta, b) / (norm(theta, 2) or 1)
 heaviest = weights.iloc[:d, 3:].abs().max(axis=1).nlargest(10).index.sort_values()
-report.table(weights.loc[heaviest].drop(columns=["centre", "unit"]), "own_largest_weights", data=trained)
+report.table(weights.loc[heaviest].drop(columns=["centre", "unit"]), "own_largest_weights", caption=trained)
 
 
 # %%
@@ -549,7 +550,7 @@ names = [name if len(name) <= 32 else f"{name[:20]}…{name[-11:]}" for name in 
 axes[0, 0].set_yticks(range(len(names)), names, parse_math=False)  # A $ in a name is a dollar sign.
 axes[0, 0].invert_yaxis()
 fig.legend(handles=max((ax.containers for ax in axes[0]), key=len), loc="outside right center")
-report.figure(fig, "own_weights", weights, data=trained)
+report.figure(fig, "own_weights", weights, caption=trained)
 
 # %% [markdown]
 # A positive weight speaks for the class $+1$. The CSV file saved beside this figure has every weight and the

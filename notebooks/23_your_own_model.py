@@ -31,6 +31,7 @@ from __future__ import annotations
 import math
 import warnings
 from functools import partial
+from pathlib import Path
 
 import equinox as eqx
 import flax.linen as nn
@@ -58,7 +59,7 @@ audit_steps: Count = 20  # steps in one run of each gradient attack
 queries: Count = 200  # points that Square tries for each image
 
 # Where things are. Profiles set this.
-out: Folder = "outputs/quick"  # where figures and tables go
+out: Folder = Path("outputs/quick")  # where figures and tables go
 
 # %%
 check_parameters(globals())
@@ -194,7 +195,7 @@ for ax, measure in zip(axes, curves.columns, strict=True):
     ax.set(xlabel="epoch", ylabel=measure)
 axes[0].set_yscale("log")
 fig.legend(*axes[0].get_legend_handles_labels(), loc="outside upper center", ncols=3, handlelength=3)
-report.figure(fig, "own_model_kernels", curves, data=data)
+report.figure(fig, "own_model_kernels", curves, caption=data)
 
 # %% [markdown]
 # The curves differ because the three architectures do, not because the libraries do.
@@ -255,7 +256,7 @@ table.loc["95% interval"] = ["{:.1f} to {:.1f}".format(*np.multiply(100, a.inter
 table.loc["signs of masking"] = [str(len(a.warnings)) for a in audits.values()]
 print(*(f"{name}: {warning}" for name, a in audits.items() for warning in a.warnings), sep="\n")
 assert all(np.abs(a.examples - x_test).max() <= eps + 1e-6 for a in audits.values())
-report.table(table, "own_model_audit", data=f"{data} Audit: {audit_steps} steps a run, {queries} queries.")
+report.table(table, "own_model_audit", caption=f"{data} Audit: {audit_steps} steps a run, {queries} queries.")
 
 # %% [markdown]
 # Quote the worst case. It counts an image only if it survives every attack above it.

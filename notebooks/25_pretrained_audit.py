@@ -108,7 +108,7 @@ allow_cpu: bool = True  # run even if JAX sees no GPU
 scheduler: str | None = None  # the address of a Dask scheduler; None works in this process
 data_dir: ExistingFolder | None = None  # a folder with the official files
 store: Folder | None = None  # where runs are kept and shared; None is store inside out
-out: Folder = "outputs/quick"  # where figures and tables go
+out: Folder = Path("outputs/quick")  # where figures and tables go
 
 # %%
 check_parameters(globals())
@@ -371,7 +371,9 @@ for study in studies:
     table = summarise(
         study.rows(audits).query("share == 1"), ["model"], dict.fromkeys(["clean", "paper", "worst"], ".1f")
     )
-    display(reports[study].table(table, "pretrained_audit", data=f"{about(study)} ± is the seeds' standard deviation."))
+    display(
+        reports[study].table(table, "pretrained_audit", caption=f"{about(study)} ± is the seeds' standard deviation.")
+    )
 
 # %% [markdown]
 # The figure has the same numbers on the left, and the best recipe's training on the right.
@@ -413,7 +415,7 @@ for study in studies:
     draw_training(right, study.rows(audits), study.second_epochs)
     fig.legend(loc="outside upper center", ncols=4, title=str(study) + ("" if pretrained else ", NOT pretrained"))
     data = f"{about(study)} Bars and lines are means, and dots are seeds."
-    reports[study].figure(fig, "pretrained_audit", study.rows(audits).round(4), data=data)
+    reports[study].figure(fig, "pretrained_audit", study.rows(audits).round(4), caption=data)
 
 # %% [markdown]
 # At the defaults, the best recipe looks robust under PGD, and keeps next to nothing in the worst case. Its probe
@@ -436,7 +438,7 @@ def score(study, model, measure="worst", share=1):
 def judge(study, claim, points):
     network = "a pretrained network" if pretrained else "a network trained from scratch"
     claim = f"{claim} ({network}; {study})."
-    reports[study].comparison("Extension: pretrained audit", claim, {"lead": contrast(points)}, data=about(study))
+    reports[study].comparison("Extension: pretrained audit", claim, {"lead": contrast(points)}, caption=about(study))
 
 
 # %% [markdown]

@@ -38,6 +38,7 @@ from __future__ import annotations
 
 import math
 from functools import partial
+from pathlib import Path
 
 import jax
 import matplotlib.pyplot as plt
@@ -112,7 +113,7 @@ allow_cpu: bool = True  # run even if JAX sees no GPU
 scheduler: str | None = None  # the address of a Dask scheduler; None works in this process
 data_dir: ExistingFolder | None = None  # a folder with the official files
 store: Folder | None = None  # where runs are kept and shared; None is store inside out
-out: Folder = "outputs/quick"  # where figures and tables go
+out: Folder = Path("outputs/quick")  # where figures and tables go
 
 # %%
 check_parameters(globals())
@@ -276,7 +277,7 @@ def about(study, runs):
 # %% tags=["nbval-ignore-output"]
 for study in studies:
     table = summarise(study.rows(longer), ["model", "epoch"], dict.fromkeys(MEASURES, ".1f"))
-    display(reports[study].table(table, "audit_longer", data=about(study, longer)))
+    display(reports[study].table(table, "audit_longer", caption=about(study, longer)))
 
 
 # %%
@@ -299,7 +300,7 @@ for study in studies:
     axes[0].set(ylabel="test accuracy (%)", xlim=(0, None), ylim=(0, None))
     axes[0].plot([], "k--", lw=0.8, label="dashed: the ordinary network")
     fig.legend(*axes[0].get_legend_handles_labels(), loc="outside upper center", ncols=4, title=str(study))
-    reports[study].figure(fig, "audit_longer", runs.round(4), data=f"{about(study, longer)} Dots are seeds.")
+    reports[study].figure(fig, "audit_longer", runs.round(4), caption=f"{about(study, longer)} Dots are seeds.")
 
 # %% [markdown]
 # In the first panel, training raises the best recipe's accuracy under its test attack, and leaves its worst case near
@@ -327,7 +328,7 @@ for study in studies:
     draw_bars(ax, runs, HEIRS)
     labels = [label for label, _ in MEASURES.values()]
     fig.legend(ax.containers, labels, loc="outside upper center", ncols=3, title=str(study))
-    reports[study].figure(fig, "audit_inherited", runs.round(4), data=f"{about(study, longer)} Dots are seeds.")
+    reports[study].figure(fig, "audit_inherited", runs.round(4), caption=f"{about(study, longer)} Dots are seeds.")
 
 # %% [markdown]
 # From the first group to the second only the parent changes, and the worst case rises. The probe keeps more still, but
@@ -348,7 +349,7 @@ def score(study, model, measure="worst", epoch=second_epochs):
 
 def judge(study, claim, points, data, published=math.nan, paper=""):
     leads = {"lead": contrast(points, published)}
-    reports[study].comparison("Longer and wider", f"{claim} ({study}).", leads, data=data, paper=paper)
+    reports[study].comparison("Longer and wider", f"{claim} ({study}).", leads, caption=data, paper=paper)
 
 
 # %% [markdown]
@@ -367,7 +368,7 @@ for study in studies if len(along) > 1 else []:
     models = [model for model in FOLLOWED if model in set(study.rows(longer).model)]
     table = pd.DataFrame([row for model in models for row in last_stretch(study, model)]).round(1).replace(-0.0, 0.0)
     data = f"Points gained from epoch {along[-2]:g} to {second_epochs:g}, with a 95% margin. {about(study, longer)}"
-    display(reports[study].table(table.set_index(["model", "measure"]), "audit_last_stretch", data=data))
+    display(reports[study].table(table.set_index(["model", "measure"]), "audit_last_stretch", caption=data))
 
 # %% [markdown]
 # **Does the paper's headline appear?** It has the best recipe beat the ordinary network under PGD. Where it gives the
@@ -385,7 +386,7 @@ headline = grid(partial(audit, epoch=second_epochs), list(with_more_seeds.values
 # %% tags=["nbval-ignore-output"]
 for study in studies:
     table = summarise(study.rows(headline), ["model"], dict.fromkeys(MEASURES, ".1f"))
-    display(reports[study].table(table, "audit_longer_headline", data=about(with_more_seeds[study.name], headline)))
+    display(reports[study].table(table, "audit_longer_headline", caption=about(with_more_seeds[study.name], headline)))
 
 
 # %%
@@ -472,7 +473,9 @@ for study in studies:
     table = summarise(study.rows(wider), ["model", "width"], dict.fromkeys(MEASURES, ".1f"))
     gaps = [contrast(gap(study, model, width)) for model, width in table.index]
     table.insert(len(MEASURES), "gap", [f"{each.mean:.1f} ± {each.margin:.1f}" for each in gaps])
-    display(reports[study].table(table, "audit_wider", data=f"{about_widths(study)} Beside a gap, ± is a 95% margin."))
+    display(
+        reports[study].table(table, "audit_wider", caption=f"{about_widths(study)} Beside a gap, ± is a 95% margin.")
+    )
 
 # %% tags=["nbval-ignore-output"]
 for study in studies:
@@ -484,7 +487,7 @@ for study in studies:
     axes[0].set(ylabel="test accuracy (%)", ylim=(0, None), xticks=list(at_width), xticklabels=at_width)
     axes[0].minorticks_off()
     fig.legend(*axes[0].get_legend_handles_labels(), loc="outside upper center", ncols=3, title=str(study))
-    reports[study].figure(fig, "audit_wider", runs.round(4), data=f"{about_widths(study)} Dots are seeds.")
+    reports[study].figure(fig, "audit_wider", runs.round(4), caption=f"{about_widths(study)} Dots are seeds.")
 
 # %% [markdown]
 # The gap is the distance between the two lower curves. It is wide in the first two panels, and narrow for the probe
@@ -533,7 +536,7 @@ for study in studies:
     found = {name: contrast(points) for name, points in afterwards(study).items()}
     table = pd.DataFrame([{"difference": name, "points": c.mean, "margin": c.margin} for name, c in found.items()])
     data = f"At width {most}, or from {least} to {most}, with a 95% margin. {about_widths(study)}"
-    display(reports[study].table(table.set_index("difference").round(1), "audit_wider_afterwards", data=data))
+    display(reports[study].table(table.set_index("difference").round(1), "audit_wider_afterwards", caption=data))
 
 # %% [markdown]
 # No attack may have changed a pixel by more than $\varepsilon$. `reach` is the largest change.
