@@ -435,7 +435,10 @@ def test_a_mapped_product_on_clouds_of_points_is_judged_rightly():
     """JAX 0.10.2 miscompiles it, with XLA's optimiser on."""
     rng = np.random.default_rng(0)
     w, x = rng.normal(size=(3, 3)).astype("f"), rng.normal(size=(64, 1250, 3)).astype("f")
-    model = jax.vmap(lambda cloud: jax.vmap(lambda p: jnp.tanh(w @ p).sum())(cloud).mean())
+
+    def model(x):
+        return jax.vmap(lambda p: jnp.tanh(w @ p).sum())(x.reshape(-1, 3)).reshape(len(x), -1).mean(axis=1)
+
     y = np.tanh(x @ w.T).sum(axis=2).mean(axis=1) > 0
     jax.config.update("jax_disable_most_optimizations", False)
     try:

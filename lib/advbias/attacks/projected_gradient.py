@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Callable
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any
 
 import jax
@@ -88,7 +88,7 @@ def pgd(
         notes[job] = _screened(model, x, loss, may_warn=not (loss or notes))
     outputs, size = notes[job]
     y = _checked_targets(y, outputs, len(x), loss)
-    z = x if key is None else _random_start(key, x, radius, low, high, norm=norm)
+    z = x if key is None else _starter(x.shape, norm)(key, x, radius, low, high)
     batch, settings = (z, x, y), (length, radius, low, high)
     may_divide = size < len(x) and _is_eager(batch, settings) and low.ndim < x.ndim > high.ndim
     if not may_divide or (loss and _needs_all(loss, outputs, y, size)):
@@ -187,7 +187,12 @@ def _rowwise(operation: Any, x: jax.Array, *args: Any) -> jax.Array:
     return operation(x.reshape(len(x), -1), *args).reshape(x.shape)
 
 
-@partial(jax.jit, static_argnames="norm")
+@lru_cache(maxsize=8)
+def _starter(shape: tuple[int, ...], norm: float) -> Callable[..., jax.Array]:
+    """A function for each shape, as a single one would keep megabytes of machine code for every batch size."""
+    return jax.jit(partial(_random_start, norm=norm))
+
+
 def _random_start(
     key: jax.Array, x: jax.Array, eps: jax.Array, low: jax.Array, high: jax.Array, *, norm: float
 ) -> jax.Array:
