@@ -432,7 +432,7 @@ def test_square_compiles_a_jitted_model():
 
 
 def test_a_mapped_product_on_clouds_of_points_is_judged_rightly():
-    """JAX 0.10.2 miscompiles it, with XLA's optimiser on."""
+    """Plain jax.jit miscompiles it in JAX 0.10, with XLA's optimiser on."""
     rng = np.random.default_rng(0)
     w, x = rng.normal(size=(3, 3)).astype("f"), rng.normal(size=(64, 1250, 3)).astype("f")
 

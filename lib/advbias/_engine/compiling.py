@@ -13,7 +13,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from advbias._engine import jumps, pooling, recycling, threads
+from advbias._engine import jumps, pooling, recycling, threads, xla
 from advbias._engine.convolutions import with_fast_convolutions
 from advbias._engine.padding import with_safe_padding
 from advbias._engine.program import Op, Program, trace
@@ -34,11 +34,11 @@ def _executables(key: _ByContent) -> tuple[Callable[..., Any], Callable[..., lis
     """One to prepare the closure, and one to run. What the weights alone determine is then not repeated in a loop."""
     pools = any(op.primitive.name in pooling.PRIMITIVES for op in key.program.ops)
     if not (key.for_cpu and (key.program.convolves or pools)):
-        return lambda closure, _: [jnp.asarray(value) for value in closure], jax.jit(key.program.run)
+        return lambda closure, _: [jnp.asarray(value) for value in closure], xla.jit(key.program.run)
     kept = recycling.activations(key.program) if key.recycle else []
     program = replace(key.program, outputs=key.program.outputs + kept)
     early, late = _rewritten(program, key.backward_only, key.direct).split()
-    return recycling.executables(early, late, len(kept)) if kept else (jax.jit(early.run), jax.jit(late.run))
+    return recycling.executables(early, late, len(kept)) if kept else (xla.jit(early.run), xla.jit(late.run))
 
 
 def _rewritten(program: Program, backward_only: bool, direct: bool) -> Program:

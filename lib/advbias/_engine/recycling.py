@@ -7,9 +7,9 @@ then take a quarter of the step. Arrays that are returned, and donated to the ne
 from collections.abc import Callable
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 
+from advbias._engine import xla
 from advbias._engine.program import Program, Slot
 
 _WORTHWHILE = 2**24  # Bytes. With fewer activations, the whole block is small enough to be used again.
@@ -41,8 +41,8 @@ def executables(early: Program, late: Program, count: int) -> tuple[Callable[...
 
     They belong to what is prepared, so they are freed with the job.
     """
-    prepare = jax.jit(early.run)
-    step = jax.jit(lambda closure, arguments, _: late.run(closure, arguments), donate_argnums=2, keep_unused=True)
+    prepare = xla.jit(early.run)
+    step = xla.jit(lambda closure, arguments, _: late.run(closure, arguments), donate_argnums=2, keep_unused=True)
 
     def run(prepared: tuple[list[Any], list[Any]], arguments: list[Any]) -> list[Any]:
         closure, spares = prepared

@@ -1,0 +1,23 @@
+"""`jax.jit` without the fusion of sums that XLA gets wrong on a CPU.
+
+XLA hands a sum, and what feeds it, to the YNNPACK library. After a mapped matrix product the result can be far off,
+with no error: https://github.com/jax-ml/jax/issues/39103. JAX 0.10.0 and 0.10.1 have the fault too, at other shapes.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+from jax.extend import core
+
+_FUSIONS = "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT,LIBRARY_FUSION_TYPE_INDIVIDUAL_CONVOLUTION"
+
+with jax.core.eval_context():
+    _TOP_LEVEL = core.get_opaque_trace_state()
+
+
+def jit(fn: Callable[..., Any], **options: Any) -> Callable[..., Any]:
+    """Inside a caller's own transformation it is plain `jax.jit`, as only the outermost one may set such options."""
+    outermost = jax.jit(fn, compiler_options={"xla_cpu_experimental_ynn_fusion_type": _FUSIONS}, **options)
+    inner = jax.jit(fn, **options)
+    return lambda *args: (outermost if core.get_opaque_trace_state() == _TOP_LEVEL else inner)(*args)
