@@ -1,3 +1,4 @@
+import gc
 import math
 from functools import partial
 
@@ -266,3 +267,13 @@ def test_under_jit_a_convolution_that_crops_and_pads_gives_the_gradients_step():
     gradient = jax.grad(lambda x: -jax.nn.log_softmax(written_out(x))[:, 0].sum())(x)
     attack = jax.jit(lambda w, x: one_step(partial(convolving, w, padding=[(-1, 1)] * 2), x, np.zeros(4, int)))
     np.testing.assert_allclose(attack(w, x) - x, unit(gradient), atol=1e-5)
+
+
+def test_the_machine_code_that_is_kept_does_not_grow_with_the_batch_sizes():
+    def programs_after(sizes):
+        for n in sizes:
+            one_step(Partial(linear, W), X[:n], np.zeros(n, int), key=KEY)
+        gc.collect()
+        return len(jax.devices()[0].client.live_executables())
+
+    assert programs_after(range(4, 24)) >= programs_after(range(24, 30))

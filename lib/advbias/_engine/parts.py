@@ -47,7 +47,7 @@ def repeated(step: Callable[..., Any], times: int, batch: Sequence[Any], setting
     if size == count:
         return finish(0)
     results = threads.map_in_threads(finish, range(0, count, size), threads.cores())
-    return jax.numpy.asarray(np.concatenate(list(results))[:count])
+    return jax.device_put(np.concatenate(list(results))[:count])
 
 
 def _in_a_loop(step: Callable[..., Any], times: int, z: Any, rest: Sequence[Any]) -> Any:

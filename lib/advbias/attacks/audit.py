@@ -181,7 +181,9 @@ def _chosen(attacks: Sequence[str] | None, has_surrogates: bool, has_extras: boo
     known = (*_DIRECT, *_TRANSFER)
     if attacks is None:
         return known
-    names = list(attacks) if isinstance(attacks, Iterable) and not isinstance(attacks, Mapping) else [attacks]
+    names: list[Any] = (
+        list(attacks) if isinstance(attacks, Iterable) and not isinstance(attacks, Mapping) else [attacks]
+    )
     if not (names or has_extras) or any(name not in known for name in names):
         raise ValueError(
             f"attacks must be a list of one or more of {', '.join(known)}; got {attacks!r}. "

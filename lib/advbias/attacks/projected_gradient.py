@@ -76,12 +76,13 @@ def pgd(
     check_values(x, eps, step_size, bounds)
     if key is not None:
         checks.random_key(key)
-    x = jnp.asarray(x, jnp.result_type(jnp.asarray(x), float))
+    x = _array(x)
+    x = _array(x, jnp.result_type(x, float))
     if _is_eager(x) and screening.leaves_jax(model, np.asarray(x)[:2]):
         raise TypeError(_UNTRACEABLE)
     if insists_on(x.dtype, model, x.shape):
         model = partial(_on_rounded_inputs, model, x.dtype)
-    x = x.astype(widened(x.dtype))
+    x = _array(x, widened(x.dtype))
     radius, length, low, high = (jnp.asarray(value, x.dtype) for value in (eps, step_size, *limits(bounds)))
     notes = model.notes if isinstance(model, Remembered) else {}
     if (job := (x.shape, loss is None)) not in notes:
@@ -115,6 +116,15 @@ def _screened(model: Model, x: jax.Array, loss: Loss | None, may_warn: bool) -> 
     return outputs, size if _is_eager(closure) else len(x)
 
 
+def _array(values: Any, dtype: Any = None) -> jax.Array:
+    """`jnp.asarray`, which would compile a program for each shape, and keep it."""
+    if any(isinstance(leaf, Tracer) for leaf in jax.tree.leaves(values)):
+        return jnp.asarray(values, dtype)
+    if isinstance(values, jax.Array) and (dtype is None or values.dtype == dtype):
+        return values
+    return jax.device_put(np.asarray(values, dtype))
+
+
 def _is_eager(*values: Any) -> bool:
     """Whether nothing is being traced: neither these values, nor, as under `jit`, every new array."""
     return not any(isinstance(each, Tracer) for each in jax.tree.leaves((values, jnp.zeros(()))))
@@ -123,10 +133,10 @@ def _is_eager(*values: Any) -> bool:
 def _checked_targets(y: Any, outputs: Any, rows: int, loss: Loss | None) -> Any:
     if loss is None:
         check_labels(y, rows, outputs.shape[1])
-        return jnp.asarray(y)
+        return _array(y)
     if not callable(loss):
         raise TypeError(f"loss must be a function (logits, y) that gives a number for each input, got {loss!r}")
-    y = jax.tree.map(jnp.asarray, y, is_leaf=lambda node: isinstance(node, list))
+    y = jax.tree.map(_array, y, is_leaf=lambda node: isinstance(node, list))
     if {leaf.shape[:1] for leaf in jax.tree.leaves(y)} != {(rows,)}:
         raise ValueError(f"y must have a row for each of the {rows} inputs, got shape {jax.tree.map(jnp.shape, y)}")
     if (shape := getattr(trace(loss, outputs, y)[2], "shape", None)) != (rows,):
