@@ -31,6 +31,7 @@
 from __future__ import annotations
 
 import math
+from pathlib import Path
 
 import cvxpy as cp
 import matplotlib.pyplot as plt
@@ -57,7 +58,7 @@ from advbias.papers import li
 # %% tags=["parameters"]
 # Change these first.
 q: Exponent = 2  # the adversary's norm in the pictures of the loss
-qs: Several[Exponent] = [1, 2, 3, "inf"]  # the norms in which the statements are checked
+qs: Several[Exponent] = [1, 2, 3, math.inf]  # the norms in which the statements are checked
 c_fraction: NonNegative = 0.5  # the radius below the margin, as a share of the margin
 
 # The random data in the checks.
@@ -65,7 +66,7 @@ sets: Count = 8  # the number of random data sets
 seed: Seed = 0  # draws the data sets and the test points
 
 # Where things are.
-out: Folder = "outputs/quick"  # where figures and tables go
+out: Folder = Path("outputs/quick")  # where figures and tables go
 
 # %%
 check_parameters(globals())
@@ -141,7 +142,6 @@ for each in qs:
 # linear objective, under constraints such as "this norm is at most that number". A solver finds its global optimum to
 # many digits, with no step size to tune, so its answer owes nothing to gradient descent. We write our own in CVXPY.
 #
-#
 # The margin has a second view. The least of the $z_i\cdot\theta$ is also the least over all their weighted means, so
 # the margin is the value of a game. One player picks $\theta$ with $\|\theta\|_p \le 1$ to raise
 # $\theta \cdot \sum_i a_i z_i$, and the other then picks the weights $a$ to lower it. The **minimax theorem** says that
@@ -150,7 +150,8 @@ for each in qs:
 #
 # $$\gamma_q = \min \Big\{ \big\|\textstyle\sum_i a_i z_i\big\|_q : a_i \ge 0,\ \sum_i a_i = 1 \Big\}.$$
 #
-# The margin is the $\ell_q$ distance from the origin to the convex hull of the signed samples.
+# The margin is the $\ell_q$ distance from the origin to the convex hull of the signed samples. Below, `li.norm` and
+# `li.cone_norm` are the $q$-norm for NumPy and for CVXPY, made to stay accurate at any $q$.
 
 
 # %%
@@ -201,9 +202,10 @@ report.figure(fig, "li_definition_3_1", numbers, data="Five fixed signed samples
 
 # %%
 def definition_3_1(Z, q, p, gamma, u):
-    yield Inequality.equal("‖u_q‖_p and 1", norm(u, p), 1)
+    yield Inequality.equal("‖u_q‖_p and 1", li.norm(u, p), 1)
     yield Inequality.equal("γ_q and min z·u_q", gamma, (Z @ u).min())
-    yield Inequality.equal("γ_q and the l_q distance to the hull", gamma, norm(nearest_hull_point(Z, q), q), li.SOLVER)
+    distance = li.norm(nearest_hull_point(Z, q), q)
+    yield Inequality.equal("γ_q and the l_q distance to the hull", gamma, distance, li.SOLVER)
 
 
 cases = [li.Problem(S, 0, each) for S in [scaled, *li.points.random_separable_sets(sets, seed)] for each in qs]
@@ -241,7 +243,7 @@ def minimiser(problem):
 
 
 def collapse_radius(Z, q):
-    return norm(Z.mean(axis=0), q)
+    return li.norm(Z.mean(axis=0), q)
 
 
 clean = li.Problem(Z, 0, q)
@@ -384,7 +386,7 @@ def attains_minimum(problem, theta):
 
 
 def loss_floor(problem, theta):
-    floor = (problem.c - problem.gamma) * norm(theta, problem.p, axis=1) - math.log(problem.n)
+    floor = (problem.c - problem.gamma) * li.norm(theta, problem.p) - math.log(problem.n)
     return Inequality("(c - γ_q)‖θ‖_p - log n ≤ log A", floor, problem.log_adv_loss(theta), li.SOLVER)
 
 
@@ -423,7 +425,7 @@ def regularised_minimiser(problem, lam):
 
 def solves_regularised(problem, theta, lam):
     both = np.stack([theta, regularised_minimiser(problem, lam)])
-    R, least = np.exp(problem.log_clean_loss(both)) + lam * norm(both, problem.p, axis=1)
+    R, least = np.exp(problem.log_clean_loss(both)) + lam * li.norm(both, problem.p)
     return Inequality("R(θ)/min R and 1", R / least, 1.0, li.SOLVER)
 
 
@@ -455,7 +457,7 @@ def at_minimum(c):
     problem = clean.with_radius(c)
     theta = minimiser(problem)
     A, L = np.exp([problem.log_adv_loss(theta), problem.log_clean_loss(theta)])
-    size = norm(theta, problem.p)
+    size = li.norm(theta, problem.p)
     return {"c": c, "norm": size, "adv_loss": A, "clean_loss": L, "weight": c * L, "printed_weight": c * A}
 
 

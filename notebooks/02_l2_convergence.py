@@ -44,6 +44,7 @@
 from __future__ import annotations
 
 from collections import namedtuple
+from pathlib import Path
 
 import matplotlib.pyplot as plt
 import numpy as np
@@ -65,7 +66,7 @@ sets: Count = 24  # the size of the random family
 seed: Seed = 0  # seeds the random family
 
 # Where things are.
-out: Folder = "outputs/quick"  # where figures and tables go
+out: Folder = Path("outputs/quick")  # where figures and tables go
 
 # %%
 check_parameters(globals())

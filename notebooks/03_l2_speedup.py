@@ -46,6 +46,7 @@ from __future__ import annotations
 
 import math
 from collections import namedtuple
+from pathlib import Path
 from typing import Literal
 
 import matplotlib.pyplot as plt
@@ -69,7 +70,7 @@ sets: Count = 96  # the size of the random family
 seed: Seed = 0  # seeds the random family
 
 # Where things are.
-out: Folder = "outputs/quick"  # where figures and tables go
+out: Folder = Path("outputs/quick")  # where figures and tables go
 
 # %%
 check_parameters(globals())
@@ -105,8 +106,6 @@ X, y = li.four_points()
 # %%
 Z, name, best = li.points.signed(X, y), li.points.describe(X, y), advbias.max_margin(X, y)
 clean, robust = li.Problem(Z, 0.0), li.Problem(Z, c_fraction * best.margin)
-papers_run = exponential and name == li.points.describe(*li.four_points())
-figure_1a, stem = ("Figure 1a", "li_figure_1a") if papers_run else ("", "own_speedup")
 about_gdat = f"{name}, unscaled; {loss} loss. GDAT: c = {robust.c:g}, every step of size {step_size:g}."
 about_both = f"{about_gdat} Gradient descent: every step of size 1."
 
@@ -136,7 +135,7 @@ gd = train(clean, 1.0, 1.0, steps, "gradient descent")
 gdat = train(robust, step_size, step_size, steps, "GDAT")
 other_start = train(robust, step_size, 1.0, steps, "GDAT, first step of size 1")
 ends = pd.concat([run.tail(1) for run in (gd, gdat, other_start)], ignore_index=True)
-report.table(ends, f"{stem}_ends", data=about_both, item=figure_1a)
+report.table(ends, "li_figure_1a_ends", data=about_both, item=item("Figure 1a"))
 print(ends.to_string(index=False, float_format="{:.4g}".format))
 
 # %% [markdown]
@@ -157,7 +156,7 @@ for ax, corner in zip(axes, ("lower left", "lower left", "upper left"), strict=T
     ax.set_xlabel("iteration $t$")
     ax.legend(loc=corner)
     ax.minorticks_off()
-report.figure(fig, stem, pd.concat([gd, gdat]), data=about_both, item=figure_1a)
+report.figure(fig, "li_figure_1a", pd.concat([gd, gdat]), data=about_both, item=item("Figure 1a"))
 
 # %% [markdown]
 # At the paper's settings GDAT starts behind on loss and norm, as its steps are ten times smaller and the perturbation
@@ -174,7 +173,7 @@ report.figure(fig, stem, pd.concat([gd, gdat]), data=about_both, item=figure_1a)
 def judge(claim, yes, no, evidence):
     comparable = li.l2.below_margin(robust) and gdat.t.iloc[-1] == steps
     flags = {"supported": comparable and yes, "contradicted": comparable and no}
-    report.finding(figure_1a, claim, **flags, evidence=evidence, paper="li" if papers_run else "")
+    report.finding(item("Figure 1a"), claim, **flags, evidence=f"{evidence}.", data=f"With the {loss} loss.")
 
 
 def judge_lead(what, log10_lead, measure=""):
@@ -238,12 +237,12 @@ left.plot(longer.t, longer["log10 L"], color=RED)
 right.plot(longer.t, longer.slope, color=RED, label="measured")
 right.axhline(-exponent, color=BLACK, linestyle="--", label=r"$-\gamma/(\gamma - c)$")
 for ax in (left, right):
-    ax.axvline(steps, color=GREY, linestyle=":", label=f"end of {figure_1a or 'the first run'}")
+    ax.axvline(steps, color=GREY, linestyle=":", label="end of the first run")
 left.set(xscale="log", xlabel="iteration $t$", ylabel=r"$\log_{10} L$", title="Clean loss of GDAT")
 left.minorticks_off()
 right.set(xlabel="iteration $t$", ylabel=r"slope of $\log L$ against $\log t$", title="Its local exponent")
 right.legend(loc="center left")
-report.figure(fig, f"{stem}_continued", longer, data=about_gdat, paper="")
+report.figure(fig, "li_figure_1a_continued", longer, data=about_gdat, paper="")
 
 # %% [markdown]
 # At the paper's settings the slope is still steepening where Figure 1a ends. It levels off only far beyond, so in the

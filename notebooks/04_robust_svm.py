@@ -27,6 +27,7 @@ from __future__ import annotations
 
 import math
 from functools import partial
+from pathlib import Path
 
 import cvxpy as cp
 import matplotlib.pyplot as plt
@@ -52,7 +53,7 @@ from advbias.papers import li
 
 # %% tags=["parameters"]
 # Change these first.
-qs: Several[Exponent] = [1, 2, 3, "inf"]  # the adversary's norms
+qs: Several[Exponent] = [1, 2, 3, math.inf]  # the adversary's norms
 c_fraction: NonNegative = 0.25  # the radius, as a share of the margin
 steps: Count = 1_000_000  # the length of the GDAT runs
 
@@ -61,7 +62,7 @@ sets: Count = 8  # the number of random data sets
 seed: Seed = 0  # draws the data sets
 
 # Where things are.
-out: Folder = "outputs/quick"  # where figures and tables go
+out: Folder = Path("outputs/quick")  # where figures and tables go
 
 # %%
 check_parameters(globals())
@@ -286,7 +287,7 @@ def least_mixed_norm(Z, eta, p):
 def remark_3_1(problem, eta):
     theta = least_mixed_norm(problem.Z, eta, problem.p)
     yield same_direction("direction of (9) and u", theta, problem.u)
-    value = norm(theta) + eta * norm(theta, problem.p)
+    value = norm(theta) + eta * li.norm(theta, problem.p)
     yield Inequality.equal("1/(value of (9)) and g", 1 / value, problem.g, li.SOLVER)
 
 
@@ -343,7 +344,7 @@ report.figure(fig, "li_remark_3_1", contacts, data=f"{points}, q = inf.", item="
 # %%
 def follow(Z, q, shares):
     along = [li.Problem.at_fraction(Z, share, q) for share in shares]
-    rows = [[s.c, s.g, angle(s.u), (Z @ s.u).min() / norm(s.u, s.p), (Z @ s.u).min()] for s in along]
+    rows = [[s.c, s.g, angle(s.u), (Z @ s.u).min() / li.norm(s.u, s.p), (Z @ s.u).min()] for s in along]
     return pd.DataFrame(rows, shares, ["c", "g", "angle", "lq_margin", "l2_margin"]).reset_index(names="c_fraction")
 
 

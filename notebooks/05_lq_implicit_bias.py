@@ -34,6 +34,7 @@ import math
 from contextlib import suppress
 from functools import partial
 from itertools import combinations
+from pathlib import Path
 from typing import Literal
 
 import matplotlib.pyplot as plt
@@ -67,12 +68,12 @@ steps: Count = 500_000  # updates in the two experiments; the theorems are check
 c_fraction: NonNegative = 0.7  # the radius everywhere but in Figure 1b, as a share of the margin
 
 # Where the theorems are checked.
-qs: Several[Exponent] = [1, 1.5, 3, "inf"]  # the norms of the checks; notebook 02 covers the round ball
+qs: Several[Exponent] = [1, 1.5, 3, math.inf]  # the norms of the checks; notebook 02 covers the round ball
 sets: Count = 8  # the number of random data sets
 seed: Seed = 0  # draws the random data sets and test points
 
 # Where things are.
-out: Folder = "outputs/quick"  # where figures and tables go
+out: Folder = Path("outputs/quick")  # where figures and tables go
 
 # %%
 check_parameters(globals())
@@ -101,7 +102,6 @@ X, y = li.four_points()
 
 # %%
 Z, points = li.points.signed(X, y), li.points.describe(X, y)
-unedited = points == li.points.describe(*li.four_points())
 
 # %% [markdown]
 # ## The setting
@@ -167,28 +167,21 @@ logs = [run.assign(norm=np.log10(run.norm), err=np.log10(run.err.clip(lower=1e-3
 apart = 10 ** min((logs[0] - logs[1]).drop(columns="q").abs().max().max(), 300)
 in_angle = np.exp(np.subtract(*(np.log(np.arcsin(np.sqrt(10**run.err / 2))) for run in logs)).abs().max())
 last = [run.err.iloc[-1] for run in pair.values()]
-figure_1b = item("Figure 1b") if unedited else ""
 if limit is not None:
+    towards = "({:z.2g}, {:z.2g})".format(*limit.round(3))
     report.finding(
-        figure_1b,
-        "GDAT with q = 1000 and with q = inf behave alike, and both approach ({:z.2g}, {:z.2g}).".format(
-            *limit.round(3)
-        ),
+        item("Figure 1b"),
+        f"GDAT with q = 1000 and with q = inf behave alike, and both approach {towards}.",
         supported=apart <= 1.1 and max(last) < 1e-3,
         contradicted=apart >= 2,
         evidence=f"largest ratio between the runs {apart:.3g}, with err as 1 - cos, and between their angles "
-        f"{in_angle:.3g}; last err {last[0]:.2e} (q = inf), {last[1]:.2e} (q = 1000)",
-        paper="li" if figure_1b else "",
+        f"{in_angle:.3g}; last err {last[0]:.2e} (q = inf), {last[1]:.2e} (q = 1000).",
+        data=f"With the {loss} loss.",
     )
 
 # %%
-labels = {
-    "log10 A": r"adversarial loss, $\log_{10} A$",
-    "log10 L": r"clean loss, $\log_{10} L$",
-    "norm": r"$\|\theta\|$",
-}
-if limit is not None:
-    labels["err"] = "err to ({:z.2g}, {:z.2g})".format(*limit.round(3))
+labels = {"log10 A": r"adversarial loss, $\log_{10} A$", "log10 L": r"clean loss, $\log_{10} L$"}
+labels |= {"norm": r"$\|\theta\|$"} | ({} if limit is None else {"err": f"err to {towards}"})
 fig, axes = plt.subplots(1, len(labels), figsize=(11, 2.8))
 for ax, (column, label) in zip(axes, labels.items(), strict=True):
     for (q, run), style in zip(pair.items(), ({"linewidth": 3.5}, {"linestyle": "--"}), strict=True):
@@ -198,7 +191,7 @@ for ax, (column, label) in zip(axes, labels.items(), strict=True):
     ax.minorticks_off()
 axes[0].legend()
 about = f"{points}, unscaled; {loss} loss; c = {c:g}; {steps:,} steps of size {step_size:g}, the first included."
-report.figure(fig, "li_figure_1b", pd.concat(pair.values()).reset_index(), data=about, item=figure_1b)
+report.figure(fig, "li_figure_1b", pd.concat(pair.values()).reset_index(), data=about, item=item("Figure 1b"))
 
 # %% [markdown]
 # At the paper's settings the two runs can hardly be told apart. After a slow start the losses fall as powers of $t$,
@@ -256,7 +249,8 @@ else:
         "GDAT with q = inf heads for the robust SVM, which can differ from both u_2 and u_inf.",
         supported=5 * to_u <= to_others,
         contradicted=to_u > to_others + 1,
-        evidence=f"on four points of our own: {ends}",
+        evidence=f"on four points of our own: {ends}.",
+        data=f"With the {loss} loss.",
     )
 
 # %% [markdown]
@@ -476,7 +470,7 @@ def printed_step(problem):
 
 # %%
 def bounded_curvature(problem, theta):
-    p, size = problem.p, norm(theta, problem.p, axis=1)[:, None]
+    p, size = problem.p, li.norm(theta, problem.p)[:, None]
     s = np.sign(theta) * (abs(theta) / size) ** (p - 1)
     attacked = problem.Z - problem.c * s[:, None]
     spread = np.einsum("ki,kia,kib->kab", softmax(-theta @ problem.Z.T, axis=1), attacked, attacked)

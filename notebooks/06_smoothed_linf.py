@@ -26,6 +26,7 @@
 from __future__ import annotations
 
 import math
+from pathlib import Path
 
 import cvxpy as cp
 import matplotlib.pyplot as plt
@@ -59,7 +60,7 @@ sets: Count = 8  # the number of random data sets
 seed: Seed = 0  # draws the random data sets and test points
 
 # Where things are.
-out: Folder = "outputs/quick"  # where figures and tables go
+out: Folder = Path("outputs/quick")  # where figures and tables go
 
 # %%
 check_parameters(globals())

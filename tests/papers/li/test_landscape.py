@@ -11,7 +11,7 @@ from advbias.papers.li.points import random_separable_sets
 from advbias.papers.li.problem import Problem
 
 landscape = page("01")
-QS = [1, 1.5, 2, 3, math.inf]
+QS = [1, 1.001, 1.5, 2, 3, 1000, math.inf]
 Z = random_separable_sets(3, seed=5)[2]
 THETAS = np.random.default_rng(0).normal(size=(100, 3)) * np.geomspace(0.01, 100, 100)[:, None]
 # A = (exp(θ/2) + exp(-3θ/2))/2 for θ ≥ 0.

@@ -28,7 +28,7 @@ def test_the_margins_along_the_path_match_the_closed_form(monkeypatch):
     assert (row.c, row.lq_margin, row.l2_margin) == pytest.approx((0.5, 9.55, 95.5 / math.hypot(*V)), abs=1e-3)
 
 
-@pytest.mark.parametrize("q", [1, 1.5, 2, 3, math.inf])
+@pytest.mark.parametrize("q", [1, 1.001, 1.5, 2, 3, math.inf])
 @pytest.mark.parametrize("fraction", [0, 0.5, 0.99])
 def test_the_statements_hold(q, fraction):
     problem = Problem.at_fraction(Z, fraction, q)

@@ -13,6 +13,7 @@ from matplotlib.text import Text
 from tests.papers.li.pages import NOTEBOOKS
 
 from advbias.linear import descent
+from advbias.notebook import edits
 from advbias.notebook.report import writer
 from advbias.notebook.report.records import read_records
 
@@ -44,6 +45,7 @@ def execute(monkeypatch, tmp_path, capsys):
 
     def run(number, points=None, **parameters):
         (script,) = NOTEBOOKS.glob(f"{number}_*.py")
+        edits.bless([script])
         notebook, names = jupytext.read(script), {}
         cells = [(each, each.metadata.get("tags", [])) for each in notebook.cells if each.cell_type == "code"]
         for cell, tags in cells if points else []:
@@ -59,6 +61,7 @@ def execute(monkeypatch, tmp_path, capsys):
         return SimpleNamespace(names=names, record=record, figures=figures, printed=capsys.readouterr().out)
 
     plt.switch_backend("agg")
+    monkeypatch.setattr(edits, "DIGESTS", tmp_path / "digests")
     monkeypatch.setattr(writer.Report, "figure", figure)
     # Rendering would take most of the time.
     monkeypatch.setattr(Figure, "savefig", lambda fig, path, **options: path.touch())
@@ -92,6 +95,7 @@ def assert_is_not_called_the_papers(run):
     drawn = [text.get_text() for fig in run.figures.values() for text in fig.findobj(Text)]
     texts = [text for row in rows for key, text in row.items() if key != "artifact"] + drawn
     assert any(f"Your own {len(run.names['X'])} points" in text for text in texts)
+    assert {(row["paper"], row["item"]) for row in rows} == {("", "")} and "reproduced" not in run.printed
     assert [text for text in texts if re.search(r"Li et al|paper's|Figure \d|Six fixed", text)] == []
 
 
@@ -108,14 +112,13 @@ def test_own_points_run_and_are_not_called_the_papers(execute, number, points):
         assert in_view(run.figures["li_lemma_3_1"].axes[0], np.array([(0, 0), run.names["Z"].mean(axis=0)]))
     if number == "03":
         assert ("are skipped" in run.printed) == (run.names["own"] is None)
-        assert "reproduced" not in run.printed
 
 
 @pytest.mark.filterwarnings("error::RuntimeWarning")
 def test_points_too_long_for_the_step_size_say_so(execute):
     run = execute("03", "[[30, 1], [10, -1]], [1, -1]")
     assert "gradient descent overflows" in run.printed
-    next(iter(run.figures.values())).canvas.draw()
+    run.figures["li_figure_1a"].canvas.draw()
 
 
 @pytest.mark.parametrize("X", [PLAIN, WIDE, THIN], ids=["plain", "wide", "thin"])

@@ -4,6 +4,7 @@ from advbias.kernels.margins import kernel_margin
 from advbias.kernels.neural_tangents_adapter import neural_tangents
 from advbias.linear.cones import cone_norm, solve
 from advbias.linear.descent import log_spaced
+from advbias.norms import norm
 from advbias.notebook.report.inequality import SOLVER, SOLVER_DIRECTION
 from advbias.papers.li import points
 from advbias.papers.li.points import four_points
@@ -25,6 +26,7 @@ __all__ = [
     "log_spaced",
     "lq",
     "neural_tangents",
+    "norm",
     "points",
     "solve",
 ]
