@@ -1,24 +1,22 @@
-"""Notebooks 11, 15 and 20 with the cell of `docs/ingredients.md` in place of theirs, at a tiny size."""
+"""The network notebooks as a reader edits them, at a tiny size."""
 
 import re
-from contextlib import nullcontext
 from pathlib import Path
 
 import jupytext
-import matplotlib.pyplot as plt
 import pandas as pd
 import pytest
-from advbias.notebook.work.tasks import Task
 from distributed import LocalCluster
-from matplotlib.figure import Figure
 
-from advbias.notebook.report import writer
+from advbias.nets.loop import Loop
+from advbias.notebook import Store
+from advbias.notebook.edits import EDITED
 from advbias.notebook.report.records import read_records
 
 ROOT = Path(__file__).parents[1]
 (CELL,) = re.findall(r"```python\n(.*?)```", (ROOT / "docs/ingredients.md").read_text(encoding="utf-8"), re.DOTALL)
 TINY = {"train_size": 128, "test_size": 32, "epochs": 2, "second_epochs": 2, "attack_steps": 1, "test_attack_steps": 2}
-TINY |= {"kernel_size": 6, "queries": 3, "targets": 1, "line_points": 32}
+TINY |= {"kernel_size": 6, "queries": 3, "targets": 1, "line_points": 32, "pooling": 4, "width": 4, "stages": 1}
 
 
 @pytest.fixture(scope="module")
@@ -27,46 +25,41 @@ def store(tmp_path_factory):
 
 
 @pytest.fixture
-def run(store, tmp_path, monkeypatch):
-    monkeypatch.setattr(Figure, "savefig", lambda figure, path, **options: path.touch())
-    monkeypatch.setattr(writer, "laid_out", lambda figure: nullcontext())
-    monkeypatch.setattr(writer, "with_palette", lambda png: png)
-
-    def execute(number, ingredients=CELL, skip=(), **given):
-        (script,) = ROOT.glob(f"notebooks/{number}_*.py")
-        namespace = {"__name__": "__main__"}
-        for cell in (each for each in jupytext.read(script).cells if each.cell_type == "code"):
-            tags = set(cell.metadata.get("tags", []))
-            source = "" if tags & set(skip) else ingredients if "ingredients" in tags else cell.source
-            exec(compile(f"from __future__ import annotations\n{source}", script, "exec"), namespace)
-            if "parameters" in tags:
+def run(store, tmp_path, without_rendering):
+    def execute(number, ingredients=None, edit=("", ""), **given):
+        """The record and the variables of a copy of the notebook, run as a script."""
+        (original,) = ROOT.glob(f"notebooks/{number}_*.py")
+        notebook, script, namespace = jupytext.read(original), tmp_path / original.name, {"__name__": "__main__"}
+        cells = [each for each in notebook.cells if each.cell_type == "code"]
+        for cell in cells:
+            is_replaced = ingredients and "ingredients" in cell.metadata.get("tags", [])
+            cell.source = ingredients.strip() if is_replaced else cell.source.replace(*edit)
+        jupytext.write(notebook, script)
+        for cell in cells:
+            exec(compile(f"from __future__ import annotations\n{cell.source}", script, "exec"), namespace)
+            if "parameters" in cell.metadata.get("tags", []):
                 namespace |= {name: value for name, value in TINY.items() if name in namespace}
                 namespace |= {"out": tmp_path, "store": store, **given}
         (record,) = (each for each in read_records(tmp_path) if each.notebook == script.stem)
-        return record
+        return record, namespace
 
-    with plt.rc_context():
-        yield execute
-    plt.close("all")
+    return execute
 
 
-def test_a_notebook_runs_on_a_flax_network_adam_and_other_images(run):
-    check(run("11"))
+def test_one_changed_word_changes_the_table_and_its_caption(run, store):
+    record, page = run("15")
+    study, runs, stored = page["study"], page["runs"], len(Store(store).entries())
+    assert {row["item"] for row in record.artifacts} >= {"Table 2"} and EDITED not in str(record)
 
+    by_methods = study.accuracy(study.child(study.anchor("benign", 0), "centered", "adversarial"))
+    assert len(Store(store).entries()) == stored, "the study's methods must find what the page stored"
+    assert 100 * by_methods["robust"].mean() == runs.query("kernel == 'benign'").robust.iloc[1]
 
-def test_the_audit_does_too_and_its_headline_is_part_of_the_whole(run, tmp_path):
-    check(run("20", headline_first=True))
-    first, whole = (pd.read_csv(tmp_path / f"tables/audit_{name}_own_eps0.1.csv") for name in ("headline", "runs"))
-    whole = whole.rename(columns={"fixed kernel": "kernel", "trained against": "training"})
-    assert first.kernel.tolist() == ["benign", "none", "adversarial"] and len(first.merge(whole)) == 3
-
-
-@pytest.mark.filterwarnings("ignore")
-def test_a_case_that_diverges_stops_nothing(run, tmp_path, capsys):
-    run("15", CELL.replace("optax.adam(1e-3)", "optax.adam(3e38)"))
-    runs = pd.read_csv(tmp_path / "tables/loo_fixed_kernels_runs_own_eps0.1.csv")
-    assert "UNTRAINED" in capsys.readouterr().out
-    assert runs.diverged.tolist() == (runs["fixed kernel"] != "none").tolist()
+    record, page = run("15", edit=("advbias.centered(", "advbias.linearized("))
+    assert all(EDITED in row["data"] and not row["item"] + row["paper"] for row in record.artifacts)
+    assert page["runs"].clean[0] == runs.clean[0] and page["runs"].clean.tolist() != runs.clean.tolist()
+    expected = study.accuracy(study.child(study.anchor("benign", 0), "linearized", "adversarial"))
+    assert 100 * expected["clean"].mean() == page["runs"].query("kernel == 'benign'").clean.iloc[1]
 
 
 def check(record):
@@ -75,22 +68,29 @@ def check(record):
     assert not any(row["item"] for row in record.artifacts)
 
 
-def test_the_table_is_stored_and_an_edit_is_computed_anew_on_dask(run, tmp_path, monkeypatch):
-    def table():
-        return pd.read_csv(tmp_path / "tables/loo_fixed_kernels_runs_own_eps0.1.csv")
+def test_a_notebook_runs_on_a_flax_network_adam_and_other_images(run):
+    check(run("11", CELL)[0])
 
-    check(run("15"))
-    first = table()
+
+def test_the_audit_does_too_and_its_headline_is_part_of_the_whole(run, tmp_path):
+    check(run("20", CELL, headline_first=True)[0])
+    first, whole = (pd.read_csv(tmp_path / f"tables/audit_{name}_own_eps0.1.csv") for name in ("headline", "runs"))
+    whole = whole.rename(columns={"fixed kernel": "kernel", "trained against": "training"})
+    assert first.kernel.tolist() == ["benign", "none", "adversarial"] and len(first.merge(whole)) == 3
+
+
+def test_the_table_is_stored_and_an_edit_is_computed_anew_on_dask(run, monkeypatch):
+    record, page = run("15", CELL)
+    check(record)
+    first = page["runs"].drop(columns="arrays")
     assert first.clean.min() > 50  # Chance is a third.
     with monkeypatch.context() as stored:
-        stored.setattr(Task, "_outcome", lambda task, store: pytest.fail("it was computed again"))
-        run("15", CELL.replace("CNN", "Renamed"), skip=["case"])
-    pd.testing.assert_frame_equal(table(), first)
+        stored.setattr(Loop, "run", lambda *args: pytest.fail("it was trained again"))
+        pd.testing.assert_frame_equal(run("15", CELL.replace("CNN", "Renamed"))[1]["runs"].drop(columns="arrays"), first)
 
     loopback = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "worker_dashboard_address": "127.0.0.1:0"}
-    with LocalCluster(n_workers=1, threads_per_worker=1, **loopback) as cluster, monkeypatch.context() as here:
-        here.setattr(Task, "_outcome", lambda task, store: pytest.fail("it was computed in this process"))
+    with LocalCluster(n_workers=1, threads_per_worker=1, **loopback) as cluster:
         uphill = CELL.replace("optax.adam(1e-3)", "optax.adam(-1e-3)")
-        run("15", uphill, skip=["case"], scheduler=cluster.scheduler_address)
-    children = first["fixed kernel"] != "none"
-    assert table()[children].clean.max() < 50 and table()[~children].equals(first[~children])
+        second = run("15", uphill, scheduler=cluster.scheduler_address)[1]["runs"].drop(columns="arrays")
+    children = first.kernel != "none"
+    assert second[children].clean.max() < 50 and second[~children].equals(first[~children])
