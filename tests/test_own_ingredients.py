@@ -1,6 +1,7 @@
 """The network notebooks as a reader edits them, at a tiny size."""
 
 import re
+from functools import partial
 from pathlib import Path
 
 import jupytext
@@ -47,7 +48,8 @@ def run(store, tmp_path, without_rendering):
 
 
 def test_one_changed_word_changes_the_table_and_its_caption(run, store):
-    record, page = run("15")
+    run = partial(run, "15", train_size=512, width=8)  # Large enough to learn.
+    record, page = run()
     study, runs, stored = page["study"], page["runs"], len(Store(store).entries())
     assert {row["item"] for row in record.artifacts} >= {"Table 2"} and EDITED not in str(record)
 
@@ -55,7 +57,7 @@ def test_one_changed_word_changes_the_table_and_its_caption(run, store):
     assert len(Store(store).entries()) == stored, "the study's methods must find what the page stored"
     assert 100 * by_methods["robust"].mean() == runs.query("kernel == 'benign'").robust.iloc[1]
 
-    record, page = run("15", edit=("advbias.centered(", "advbias.linearized("))
+    record, page = run(edit=("advbias.centered(", "advbias.linearized("))
     assert all(EDITED in row["data"] and not row["item"] + row["paper"] for row in record.artifacts)
     assert page["runs"].clean[0] == runs.clean[0] and page["runs"].clean.tolist() != runs.clean.tolist()
     expected = study.accuracy(study.child(study.anchor("benign", 0), "linearized", "adversarial"))
@@ -86,7 +88,9 @@ def test_the_table_is_stored_and_an_edit_is_computed_anew_on_dask(run, monkeypat
     assert first.clean.min() > 50  # Chance is a third.
     with monkeypatch.context() as stored:
         stored.setattr(Loop, "run", lambda *args: pytest.fail("it was trained again"))
-        pd.testing.assert_frame_equal(run("15", CELL.replace("CNN", "Renamed"))[1]["runs"].drop(columns="arrays"), first)
+        pd.testing.assert_frame_equal(
+            run("15", CELL.replace("CNN", "Renamed"))[1]["runs"].drop(columns="arrays"), first
+        )
 
     loopback = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "worker_dashboard_address": "127.0.0.1:0"}
     with LocalCluster(n_workers=1, threads_per_worker=1, **loopback) as cluster:

@@ -184,6 +184,17 @@ def test_the_skeleton_in_the_docs_runs(project):
     assert [(project.out / row["artifact"]).is_file() for row in project.rows("index.csv")] == [True] * 3
 
 
+def test_a_first_notebook_on_networks_runs_in_a_new_project_and_stays_small(project):
+    page = (Path(__file__).parents[2] / "docs/notebooks.md").read_text(encoding="utf-8")
+    skeleton, cells = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
+    assert project.advbias("init .").exit_code == 0
+    project.write("notebooks/99_example.py", skeleton.rsplit("# %%", 2)[0] + cells)
+    result = project.advbias("run 99")
+    assert result.exit_code == 0, result.output
+    assert all("; 2,048 training images" in row["data"] for row in project.rows("index.csv"))
+    assert [row["epoch"] for row in project.rows("tables/my_table.csv")] == ["0.5", "1.0"]
+
+
 def test_a_run_of_everything_skips_a_notebook_whose_extra_is_missing(project):
     project.notebook("01_wide", "sys.modules['flax'] = None\nimport flax.linen")
     everything, named = project.advbias("run"), project.advbias("run 01")
