@@ -3,7 +3,6 @@
 import reprlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
@@ -24,22 +23,6 @@ _NNX_SPLIT = (
     "with f = lambda p, x: nnx.merge(graph, p, rest)(x)"
 )
 _ARRAYS = (np.ndarray, np.generic, jax.Array)
-
-
-@jax.tree_util.register_dataclass
-@dataclass(frozen=True)
-class Pure:
-    """The model `fn(*settings, *arrays, x)`, where `fn` reads nothing else. Its trace can then be remembered.
-
-    It must treat each example on its own: the attacks take that on trust.
-    """
-
-    fn: Forward = field(metadata={"static": True})
-    settings: tuple = field(metadata={"static": True})
-    arrays: tuple
-
-    def __call__(self, x: jax.Array) -> jax.Array:
-        return self.fn(*self.settings, *self.arrays, x)
 
 
 class Remembered(partial):

@@ -213,12 +213,13 @@ def test_a_closure_that_changes_in_place_or_is_donated_leaves_nothing_stale():
         mask.delete()
 
 
-def test_both_take_each_example_alone_where_only_a_large_batch_would_couple_them():
+def test_both_refuse_a_model_that_only_a_large_batch_would_couple():
     def f(w, x):
         return (x * (jnp.arange(len(x)) < 4)[:, None]) @ w
 
-    for kernel in (advbias.empirical_ntk(f, W, VECTORS), advbias.ntk_operator(f, W, VECTORS) @ np.eye(5)):
-        np.testing.assert_allclose(kernel, VECTORS @ VECTORS.T, atol=1e-11)
+    for kernel in (advbias.empirical_ntk, advbias.ntk_operator):
+        with pytest.raises(ValueError, match="couples examples"):
+            kernel(f, W, VECTORS)
 
 
 def test_mixed_precision_stays_fast():

@@ -124,16 +124,15 @@ def test_an_attack_traces_the_model_for_one_call_only_and_computes_the_same(monk
         np.testing.assert_array_equal(remembered, afresh)
 
 
-@pytest.mark.parametrize(
-    ("f", "sign"),
-    [(lambda w, x: (x - x.mean(axis=0)) @ w, "couples examples"), (lambda w, x: jax.nn.softmax(x @ w), "not logits")],
-)
-def test_an_attack_warns_once_in_each_call(f, sign):
+def test_an_attack_warns_of_probabilities_once_in_each_call_and_refuses_coupling():
     attack = partial(advbias.pgd, eps=0.1, norm=2, steps=1, step_size=0.1)
-    with pytest.warns(UserWarning, match=sign) as raised:
+    options = {"params": jax.random.normal(KEY, (4, 3)), "x": X, "y": Y, "attack": attack}
+    with pytest.warns(UserWarning, match="not logits") as raised:
         for _ in range(2):
-            train(f, jax.random.normal(KEY, (4, 3)), X, Y, attack=attack, loss=lambda logits, y: logits[:, 0].mean())
+            train(lambda w, x: jax.nn.softmax(x @ w), loss=lambda logits, y: logits[:, 0].mean(), **options)
     assert len(raised) == 2
+    with pytest.raises(ValueError, match="couples examples"):
+        train(lambda w, x: (x - x.mean(axis=0)) @ w, **options)
 
 
 def test_an_equinox_module_trains_centered_and_adversarially():

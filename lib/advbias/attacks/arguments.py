@@ -29,6 +29,7 @@ def limits(bounds: Bounds) -> tuple[Any, Any]:
 
 
 def check_values(x: Any, eps: Any, step_size: Any, bounds: Bounds) -> None:
+    checks.dense("x", x)
     parts = [getattr(each, "shape", ()) for each in x] if isinstance(x, tuple) else []
     if isinstance(x, Mapping) or len(set(parts) - {()}) > 1:
         raise ValueError(

@@ -22,7 +22,7 @@ from advbias.attacks.masking import WHITE_BOX, GradientMaskingWarning, gradient_
 from advbias.attacks.region import Region
 from advbias.attacks.search import Search, margins
 from advbias.attacks.square import square
-from advbias.models import Model, Pure, check_labels, insists_on, widened
+from advbias.models import Model, check_labels, insists_on, widened
 
 Attack = Callable[[Search, np.random.Generator], None]
 Guides = dict[Any, Classifier]
@@ -134,7 +134,7 @@ def robust_accuracy(
     plan = {name: attack for name, attack in every.items() if name.partition(":")[0] in chosen}
     seed = np.asarray(jax.random.key_data(key)).ravel().tolist()
     _check_models(classifier, guides, chosen, x.reshape(len(x), -1))
-    if not isinstance(model, Pure) and classifier.couples_examples(x.reshape(len(x), -1)):
+    if classifier.couples_examples(x.reshape(len(x), -1)):
         raise ValueError(screening.COUPLED)
     points = {name: extra.proposed(name, attack, model, x, y, key, eps) for name, attack in extras.items()}
     names, groups = [*plan, *extras], []

@@ -19,7 +19,6 @@ from advbias.attacks.masking import GradientMaskingWarning
 from advbias.independence import couples_examples, takes
 from advbias.models import (
     Model,
-    Pure,
     Remembered,
     check_labels,
     class_logits,
@@ -111,8 +110,7 @@ def _screened(model: Model, x: jax.Array, loss: Loss | None, may_warn: bool) -> 
         warnings.warn(screening.NOT_LOGITS, GradientMaskingWarning, stacklevel=3)
     size = part_size(len(x)) if program.convolves else len(x)
     size = size if size == len(x) or takes(model, x, size) else len(x)
-    if not isinstance(model, Pure):
-        screening.refuse_coupling(model, x, size, program, closure)
+    screening.refuse_coupling(model, x, size, program, closure)
     return outputs, size if _is_eager(closure) else len(x)
 
 
@@ -169,18 +167,13 @@ def _step(model: Model, norm: float, loss: Loss, z: jax.Array, x: jax.Array, y: 
     return jnp.clip(x + _rowwise(norms.project, z - x, norm, eps), low, high), total
 
 
-_pure_step = jax.jit(_step, static_argnums=(1, 2))
-
-
 def _step_of(model: Model, norm: float, loss: Loss | None) -> partial:
     """On a small network, tracing a step for each batch takes several times as long as running the attack.
 
     But a user's loss is traced each time, as what it closes over may have changed.
     """
-    if loss or not isinstance(model, Pure | Remembered):
+    if loss or not isinstance(model, Remembered):
         return partial(_step, model, norm, loss or _log_odds)
-    if isinstance(model, Pure):
-        return partial(_pure_step, model, norm, _log_odds)
     # JAX keeps traces as long as their function lives, so a new function for each job lets go of its model.
     step = model.notes.setdefault("step", jax.jit(partial(_step), static_argnums=(1, 2)))
     return partial(step, jax.tree_util.Partial(model.func, *model.args), norm, _log_odds)

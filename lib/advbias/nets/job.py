@@ -13,7 +13,7 @@ import numpy as np
 from tqdm import tqdm
 
 from advbias import batches, checks
-from advbias._engine import derivatives
+from advbias._engine import derivatives, xla
 from advbias._engine.program import trace
 from advbias.attacks import screening
 from advbias.attacks.projected_gradient import pgd
@@ -114,7 +114,7 @@ class Job:
         self._read_data(weights)
         self.per_epoch = math.ceil(batches.size(self.x) / self.batch_size)
         self.total, self.due = _schedule(self.epochs, self.record, self.per_epoch)
-        self._infer = jax.jit(lambda *args: self._forward(*args)[0])  # An attack then traces the model only once.
+        self._infer = xla.jit(lambda *args: self._forward(*args)[0])  # An attack then traces the model only once.
         self._notes: dict[str, Any] = {}
         self.loop = Loop(
             self._forward,

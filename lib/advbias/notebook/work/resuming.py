@@ -9,6 +9,7 @@ import jax
 import numpy as np
 
 from advbias import batches
+from advbias._engine.compiling import compiled_for_each_shape
 from advbias.nets.job import Job, Stage, Training
 from advbias.nets.loop import is_finite
 from advbias.notebook.work import entries, keys
@@ -25,6 +26,7 @@ class StoredRun:
         self.about = about | {"start": keys.digest(start)[:8]}
         kept, self._kept_shapes = keys.traced(job.kept, start) if job.keep else ("", None)
         self._suffix = kept and f"-{kept[:8]}"
+        self._kept = compiled_for_each_shape(job.kept)  # Retraced, even a jitted `keep` would compile for each run.
 
     def training(self) -> Training:
         last = self._finished()
@@ -97,7 +99,7 @@ class StoredRun:
     def _record(self, stage: Stage) -> None:
         if self.job.keep is None:
             return self._write(stage.done, stage)
-        arrays = entries.named({"kept": self.job.kept(stage.weights), "state": stage.state})
+        arrays = entries.named({"kept": self._kept(stage.weights), "state": stage.state})
         entries.write(self._path(f"{stage.done}{self._suffix}"), arrays, self._about(stage))
 
     def _checkpoint(self, done: int) -> tuple[Any, Any]:

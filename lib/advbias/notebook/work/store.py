@@ -26,6 +26,7 @@ from advbias.nets.job import Job, Training
 from advbias.nets.loop import cross_entropy
 from advbias.notebook.work import entries, keys
 from advbias.notebook.work.entries import Arrays
+from advbias.notebook.work.machine import kernel_memory_gb
 from advbias.notebook.work.resuming import StoredRun
 from advbias.ordering import KeyOrder
 
@@ -221,9 +222,11 @@ class Store:
 
 
 def _arguments(fn: Callable[..., Any], *args: Any, **options: Any) -> dict[str, Any]:
-    """With the defaults, so that writing one out changes no key."""
+    """With the defaults, so that writing one out changes no key. A kernel's memory follows the accelerator's."""
     bound = inspect.signature(fn).bind(*args, **options)
     bound.apply_defaults()
+    if "memory_gb" in bound.arguments and "memory_gb" not in options:
+        bound.arguments["memory_gb"] = kernel_memory_gb(on_cpu=bound.arguments["memory_gb"])
     return dict(bound.arguments)
 
 
