@@ -17,7 +17,7 @@ def kernel_flop(net: ResNet, x: np.ndarray) -> float:
     """
     key = jax.random.key(0)
     params, state = jax.eval_shape(lambda x: net.init(key, x), x[:1])
-    program = trace(lambda *args: net(*args, False), params, x[:1], state)[0]
+    program = trace(lambda w, x, state: net(w, x, state, False), params, x[:1], state)[0]
     n, classes, total = len(x), net.classes, 0
     pairs = n * (n + 1) // 2
     for op in (op for op in program.ops if op.primitive.name == "conv_general_dilated"):

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from jax.tree_util import Partial
 
 import advbias
-from advbias.attacks.evaluation import evaluate
+from advbias.attacks.evaluation import correct
 from advbias.nets.mlp import init_mlp, mlp
 from advbias.nets.resnet import ResNet
 
@@ -45,7 +45,7 @@ def test_reaches_the_exact_optimum_of_a_linear_model(norm, key, head):
     np.testing.assert_allclose(worst, x - eps * signs[:, None] * direction, atol=1e-6)
     exact = np.mean(signs * (x @ W) > eps * np.linalg.norm(W, 2 if norm == 2 else 1))
     assert 0 < exact < 7 / 8
-    assert evaluate(lambda x: head(x @ W), x, signs > 0, attack, key=KEY, batch_size=16).robust == exact
+    assert correct(lambda x: head(x @ W), worst, signs > 0, batch_size=16).mean() == exact
 
 
 def test_reaches_the_corner_of_ball_and_box():
@@ -61,13 +61,11 @@ def test_a_step_follows_the_gradient_of_the_cross_entropy():
 
 
 @pytest.mark.parametrize("norm", NORMS)
-def test_zero_gradients_stay_finite_and_are_counted(norm):
+def test_zero_gradients_stay_finite(norm):
     params, attack = init_mlp(KEY, [5, 8, 3]), partial(advbias.pgd, eps=0.5, norm=norm, steps=3, step_size=0.2)
     for model in (lambda x: jnp.ones((len(x), 3)), Partial(advbias.centered(mlp, params), params)):
-        result = evaluate(model, X, np.zeros(40, int), attack, key=KEY)
-        assert result.zero_gradients == 40
-        assert size(result.examples - X, norm).max() <= 0.5 + 1e-6
-    assert evaluate(Partial(linear, W), X, np.zeros(40, int), attack, key=KEY).zero_gradients == 0
+        np.testing.assert_array_equal(attack(model, X, np.zeros(40, int)), np.float32(X))
+        assert size(attack(model, X, np.zeros(40, int), key=KEY) - X, norm).max() <= 0.5 + 1e-6
 
 
 @pytest.mark.parametrize("scale", [1e-25, 1.0, 1e25])

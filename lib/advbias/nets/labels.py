@@ -76,11 +76,11 @@ def _check_classes(y: np.ndarray, rows: int, outputs: Any, loss: Loss | None, ba
         check_labels(y, rows, logits.shape[1])
     except ValueError as error:
         raise ValueError(f"{error}. {advice}") from None
-    if loss not in (None, cross_entropy) and outputs.size < logits.size:
+    if loss and loss is not cross_entropy and outputs.size < logits.size:
         cause = "y holds integers, so they are classes, and the loss gets a single output s as the two logits (0, s)"
         scores = np.random.default_rng(0).normal(size=(min(rows, batch_size), 2)).astype(logits.dtype) * [0, 1]
         try:
-            slopes = jax.grad(lambda scores: jnp.sum(loss(scores, y[: len(scores)].astype(np.int32))))(scores)  # type: ignore[misc]
+            slopes = jax.grad(lambda scores: jnp.sum(loss(scores, jnp.asarray(y[: len(scores)], int))))(scores)
         except (TypeError, ValueError, AssertionError) as error:
             raise ValueError(f"{cause}. It fails on those. {advice}") from error
         if not slopes[:, 1].any() and slopes[:, 0].any():

@@ -17,7 +17,7 @@ def history() -> list[str]:
         return []
     # nbval keeps no history, but it runs each cell once, and the compiler keeps their text.
     compiled = (
-        "".join(each[2]) for name, each in list(linecache.cache.items()) if shell.compile.format_code_name(name)
+        "".join(linecache.getlines(name)) for name in list(linecache.cache) if shell.compile.format_code_name(name)
     )
     return shell.history_manager.input_hist_parsed[1:] or list(compiled)
 

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save
@@ -84,7 +85,7 @@ def unnamed(arrays: Arrays, like: Any) -> Any:
     def leaf(name: str, old: Any) -> Any:
         dtype = getattr(old, "dtype", np.dtype(float))
         if jax.dtypes.issubdtype(dtype, jax.dtypes.prng_key):
-            return jax.random.wrap_key_data(arrays[name], impl=jax.random.key_impl(jax.numpy.zeros((), dtype)))
+            return jax.random.wrap_key_data(jnp.asarray(arrays[name]), impl=jax.random.key_impl(jnp.zeros((), dtype)))
         if name not in arrays or arrays[name].shape != np.shape(old):
             raise ValueError(f"the entry has no array {name} of shape {np.shape(old)}, so it is another model's")
         fits = jax.dtypes.canonicalize_dtype(arrays[name].dtype) == arrays[name].dtype

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -24,6 +25,7 @@ class StoredRun:
     def __init__(self, job: Job, folder: Path, about: dict[str, Any]) -> None:
         self.job, self.folder, self.key, start = job, folder, _key(job), job.start.weights
         self.about = about | {"start": keys.digest(start)[:8]}
+        self._kept_shapes: Any
         kept, self._kept_shapes = keys.traced(job.kept, start) if job.keep else ("", None)
         self._suffix = kept and f"-{kept[:8]}"
         self._kept = compiled_for_each_shape(job.kept)  # Retraced, even a jitted `keep` would compile for each run.
@@ -31,7 +33,7 @@ class StoredRun:
     def training(self) -> Training:
         last = self._finished()
         due = {epoch: done for done in self._recorded(last) for epoch in self.job.due[done]}
-        checkpoints, states = (_Lazy(due, lambda done, k=k: self._checkpoint(done)[k]) for k in range(2))  # type: ignore[misc]
+        checkpoints, states = (_Lazy(due, partial(self._checkpoint, part)) for part in range(2))
         return self.job.result(last, checkpoints, states)
 
     def _finished(self) -> Stage:
@@ -102,12 +104,13 @@ class StoredRun:
         arrays = entries.named({"kept": self._kept(stage.weights), "state": stage.state})
         entries.write(self._path(f"{stage.done}{self._suffix}"), arrays, self._about(stage))
 
-    def _checkpoint(self, done: int) -> tuple[Any, Any]:
+    def _checkpoint(self, part: int, done: int) -> Any:
+        """The parameters or what was kept of them, which is part 0, or the state."""
         while (arrays := entries.found(self._path(f"{done}{self._suffix}"))) is None:
             self._finished()
         name, like = ("kept", self._kept_shapes) if self.job.keep else ("params", self.job.start.weights)
         found = entries.unnamed(arrays, {name: like, "state": self.job.state})
-        return found[name] if self.job.keep else self.job.parameters(found[name]), found["state"]
+        return found["state"] if part else found[name] if self.job.keep else self.job.parameters(found[name])
 
     def _path(self, place: int | str) -> Path:
         return entries.path_of(self.folder, "train", f"{self.key}-{place}")
@@ -171,7 +174,7 @@ def _parts(stage: Stage) -> dict[str, Any]:
 
 def _key(job: Job) -> str:
     """The programs are traced at the sizes of the real batches, the last and smaller one too."""
-    start, examples, programs = job.start, batches.size(job.x), []
+    start, examples, programs = job.start, batches.size(job.x), list[Any]()
     for size in sorted({min(job.batch_size, examples), examples % job.batch_size} - {0}):
         x, y = job.loop.in_order(batches.rows((job.x, job.y), slice(size)))
         if augment := job.augment:

@@ -11,6 +11,7 @@ from types import SimpleNamespace
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 
@@ -56,11 +57,11 @@ class Store:
         """`advbias.train`. It resumes from its last whole epoch, and a longer run goes on from a shorter one."""
         given = _arguments(advbias.train, f, params, x, y, **options)
         own = ("f", "loss", "objective", "augment", "monitor", "keep")
-        fresh = {name: retraced(given[name]) for name in own if callable(given[name])}
+        fresh: dict[str, Any] = {name: retraced(given[name]) for name in own if callable(given[name])}
         fresh |= {"loss": cross_entropy} if given["loss"] is cross_entropy else {}
         fresh |= {"attack": keys.retraced_attack(given["attack"])} if callable(given["attack"]) else {}
         if hasattr(optimizer := given["optimizer"], "init") and hasattr(optimizer, "update"):
-            fresh["optimizer"] = SimpleNamespace(init=retraced(optimizer.init), update=retraced(optimizer.update))  # type: ignore[assignment]
+            fresh["optimizer"] = SimpleNamespace(init=retraced(optimizer.init), update=retraced(optimizer.update))
         given["record"] = list(given["record"]) if np.iterable(given["record"]) else given["record"]
         about = _about(label, {name: value for name, value in given.items() if name != "epochs"})
         try:
@@ -72,7 +73,7 @@ class Store:
 
     def pgd(self, model: Model, x: Any, y: Any, *, key: Any = None, label: str = "", **options: Any) -> jax.Array:
         """`advbias.pgd`."""
-        return jax.numpy.asarray(self.attack(partial(advbias.pgd, **options), model, x, y, key=key, label=label))
+        return jnp.asarray(self.attack(partial(advbias.pgd, **options), model, x, y, key=key, label=label))
 
     def attack(
         self,
@@ -115,7 +116,7 @@ class Store:
         fresh = {"model": _retraced_model(model), "surrogates": _each(_retraced_model, guides)}
 
         def program() -> Any:
-            batch = np.zeros((given["batch_size"] or 32, *np.shape(x)[1:]), jax.numpy.result_type(np.asarray(x), float))
+            batch = np.zeros((given["batch_size"] or 32, *np.shape(x)[1:]), jnp.result_type(np.asarray(x), float))
             if given["extra_attacks"]:
                 raise keys.Opaque("extra_attacks run on NumPy arrays")
             chosen = given["attacks"] if isinstance(given["attacks"], list | tuple) else WHITE_BOX

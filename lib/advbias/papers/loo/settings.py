@@ -16,7 +16,7 @@ from advbias.papers.loo.study import Study, papers_pgd, sgd, usual_radius
 
 _INGREDIENTS = ("net", "optimizer", "second_optimizer", "loss", "attack", "test_attack")
 _SIZES = [each.name for each in fields(Study)][10:]
-_DEFAULTS = {  # With those of `Study`, they run in seconds.
+_DEFAULTS: dict[str, Any] = {  # With those of `Study`, they run in seconds.
     **{"dataset": "mnist", "eps": None, "pooling": 1, "data_dir": None, "bundled_digits": True, "complete_data": False},
     **{"width": 8, "stages": 2, "blocks": 1, "attack_steps": 3, "test_attack_steps": 20},
     **{"learning_rate": 0.1, "second_learning_rate": 0.01},
@@ -66,7 +66,7 @@ def _study(p: dict[str, Any], source: Source | Given, eps: float, store: Store, 
     data = own.pop("data", source)
     source = data if isinstance(data, Source | Given) else Given.of(data)
     rates = p["learning_rate"], p["second_learning_rate"]
-    papers = {
+    papers: dict[str, Any] = {
         "net": ResNet(source.classes, p["width"], p["stages"], p["blocks"]),
         "optimizer": sgd(rates[0]),
         "second_optimizer": sgd(rates[1]),
@@ -75,10 +75,11 @@ def _study(p: dict[str, Any], source: Source | Given, eps: float, store: Store, 
         "test_attack": papers_pgd(eps, p["test_attack_steps"]),
         "rates": tuple(f"at rate {rate:g}" for rate in rates),
     }
-    sizes = {name: p[name] for name in _SIZES if name in p} | {"seeds": tuple(p.get("seeds", [p.get("seed", 0)]))}
+    sizes: dict[str, Any] = {name: p[name] for name in _SIZES if name in p}
+    sizes |= {"seeds": tuple(p.get("seeds", [p.get("seed", 0)]))}
     study = Study(source, eps, store, **papers | own | sizes)
     if isinstance(source, Source):
         return study
     held = {"train_size": len(data.y_train), "test_size": len(data.y_test)}
-    capped = {name: min(p.get(name, size), size) for name, size in held.items()}
-    return replace(study, kernel_size=min(study.kernel_size, capped["train_size"]), **capped)  # type: ignore[arg-type]
+    capped: dict[str, Any] = {name: min(p.get(name, size), size) for name, size in held.items()}
+    return replace(study, kernel_size=min(study.kernel_size, capped["train_size"]), **capped)
