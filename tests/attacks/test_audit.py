@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 from jax.tree_util import Partial
 from scipy.stats import binomtest
 from sklearn.linear_model import LogisticRegression
+from tests.nets.mlp import init_mlp, mlp
 
 import advbias
 from advbias._engine import compiling
@@ -19,7 +20,6 @@ from advbias.attacks.audit import clopper_pearson, robust_accuracy
 from advbias.attacks.classifier import Classifier
 from advbias.attacks.evaluation import correct
 from advbias.attacks.masking import GradientMaskingWarning, ranking_signs
-from advbias.nets.mlp import init_mlp, mlp
 from advbias.nets.resnet import ResNet
 
 pytestmark = pytest.mark.filterwarnings("error")  # So each test also shows that ordinary models raise no warning.

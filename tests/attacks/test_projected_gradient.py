@@ -10,10 +10,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from jax.tree_util import Partial
+from tests.nets.mlp import init_mlp, mlp
 
 import advbias
 from advbias.attacks.evaluation import correct
-from advbias.nets.mlp import init_mlp, mlp
 from advbias.nets.resnet import ResNet
 
 KEY, NORMS = jax.random.key(0), [2, math.inf]

@@ -3,9 +3,9 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from jax.flatten_util import ravel_pytree
+from tests.nets.mlp import init_mlp, mlp
 
 import advbias
-from advbias.nets.mlp import init_mlp, mlp
 
 X = np.random.default_rng(0).normal(size=(70, 2, 2)).astype(np.float32) * np.float32([[4, 2], [1, 0.5]])
 

@@ -15,6 +15,7 @@ from flax import nnx
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from tests.kernels.jacobians import assert_exact, explicit, normal
+from tests.nets.mlp import init_mlp, mlp
 
 import advbias
 from advbias._engine import threads, winograd
@@ -22,7 +23,6 @@ from advbias._engine.ntk import job as jobs
 from advbias._engine.ntk import rounding
 from advbias.kernels.neural_tangents_adapter import neural_tangents
 from advbias.models import split_trainable
-from advbias.nets.mlp import init_mlp, mlp
 from advbias.nets.resnet import ResNet
 
 KEY = jax.random.key(0)

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import advbias
-from advbias.kernels.margins import kernel_factor, kernel_margin
+from advbias.kernels.margins import kernel_margin
 
 
 def separable(seed, n, d, gap=0.3):
@@ -12,22 +12,6 @@ def separable(seed, n, d, gap=0.3):
     X, normal = rng.normal(size=(n, d)), rng.normal(size=d)
     y = np.sign(X @ normal)
     return X + gap * y[:, None] * normal / np.linalg.norm(normal), y
-
-
-def test_the_factor_restores_a_float32_kernel_that_is_barely_indefinite():
-    X = np.random.default_rng(0).normal(size=(50, 5)).astype(np.float32)
-    k = X @ X.T
-    assert np.linalg.eigvalsh(k.astype(float))[0] < 0
-    F = kernel_factor(k)
-    np.testing.assert_allclose(F @ F.T, k, atol=1e-5)
-
-
-def test_gdat_on_the_factor_is_gdat_on_the_features():
-    X, y = separable(0, 8, 30)
-    F = kernel_factor(X @ X.T)
-    full, short = (advbias.gdat(rows, y, c=0.4, step_size=0.02, steps=300) for rows in (X, F))
-    np.testing.assert_allclose(short.theta @ F.T, full.theta @ X.T, atol=1e-10)
-    np.testing.assert_allclose(short.log_adv_loss, full.log_adv_loss, atol=1e-10)
 
 
 @pytest.mark.parametrize(("n", "d"), [(6, 2), (20, 60), (700, 12)])

@@ -5,9 +5,9 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from jax.extend import core
+from tests.nets.mlp import init_mlp, mlp
 
 import advbias
-from advbias.nets.mlp import init_mlp, mlp
 from advbias.nets.resnet import ResNet
 from advbias.papers.loo import second_stage
 

@@ -4,9 +4,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from tests.nets.mlp import init_mlp, mlp
 
 import advbias
-from advbias.nets.mlp import init_mlp, mlp
 
 ANCHOR, PARAMS = (init_mlp(jax.random.key(seed), [4, 16, 16, 3]) for seed in (0, 1))
 X = jax.random.uniform(jax.random.key(2), (8, 4))

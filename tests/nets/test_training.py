@@ -9,10 +9,10 @@ import optax
 import pytest
 from flax import nnx
 from scipy.special import softmax
+from tests.nets.mlp import init_mlp, mlp
 
 import advbias
 from advbias.attacks import projected_gradient
-from advbias.nets.mlp import init_mlp, mlp
 from advbias.papers.li.points import four_points
 
 KEY = jax.random.key(0)

@@ -19,18 +19,6 @@ class KernelMargin:
     coefficients: np.ndarray
 
 
-def kernel_factor(k: ArrayLike) -> np.ndarray:
-    """An (n, n) float64 matrix F with F·Fᵀ = K. Its rows are the features, in an orthonormal basis of their span.
-
-    Eigenvalues that rounding has pushed below zero count as zero.
-    """
-    kernel = _square(k).astype(np.float64)
-    eigenvalues, vectors = np.linalg.eigh((kernel + kernel.T) / 2)
-    if np.abs(kernel - kernel.T).max() > 1e-3 * np.abs(kernel).max() or eigenvalues[0] < -1e-3 * eigenvalues[-1]:
-        raise ValueError("k must be symmetric and positive semi-definite, as a kernel of inputs with themselves is")
-    return vectors * np.sqrt(eigenvalues.clip(0))
-
-
 def kernel_margin(k: ArrayLike, y: ArrayLike) -> KernelMargin:
     """γ = max over ‖θ‖ = 1 of min_i y_i·φ(x_i)·θ, from K_ij = φ(x_i)·φ(x_j).
 
@@ -47,7 +35,7 @@ def kernel_margin(k: ArrayLike, y: ArrayLike) -> KernelMargin:
     noise = 10 * np.finfo(np.result_type(kernel, np.float32)).eps * kernel.diagonal().max()
     working = np.arange(min(len(kernel), _NEW_SAMPLES))
     while True:
-        weights = nearest_point(signs[working, None] * kernel_factor(kernel[np.ix_(working, working)]))
+        weights = nearest_point(signs[working, None] * _factor(kernel[np.ix_(working, working)]))
         scores = signs * ((weights * signs[working]) @ kernel[working])
         squared_norm = weights @ scores[working]
         if squared_norm <= noise or scores[working].min() <= 0:
@@ -67,6 +55,18 @@ def nearest_point(Z: np.ndarray) -> np.ndarray:
     system = np.vstack([Z.T / (np.abs(Z).max() or 1.0), np.ones(len(Z))])
     weights, _ = nnls(system, np.append(np.zeros(Z.shape[1]), 1.0), maxiter=30 * len(Z))
     return weights / weights.sum()
+
+
+def _factor(k: np.ndarray) -> np.ndarray:
+    """An (n, n) float64 matrix F with F·Fᵀ = K. Its rows are the features, in an orthonormal basis of their span.
+
+    Eigenvalues that rounding has pushed below zero count as zero.
+    """
+    kernel = k.astype(np.float64)
+    eigenvalues, vectors = np.linalg.eigh((kernel + kernel.T) / 2)
+    if np.abs(kernel - kernel.T).max() > 1e-3 * np.abs(kernel).max() or eigenvalues[0] < -1e-3 * eigenvalues[-1]:
+        raise ValueError("k must be symmetric and positive semi-definite, as a kernel of inputs with themselves is")
+    return vectors * np.sqrt(eigenvalues.clip(0))
 
 
 def _square(k: ArrayLike) -> np.ndarray:
