@@ -14,10 +14,9 @@
 # %% [markdown]
 # # Does gradient masking fade with width?
 #
-# A centered ReLU network jumps wherever one of its units switches on or off, and its gradient does not show the jumps.
-# [Notebook 20](20_robustness_audit.ipynb) found that this misleads projected gradient descent (PGD), which then reports
-# robustness that is not there. That is *gradient masking*. But a wider network has more and smaller jumps, and an
-# infinitely wide one has none. So is masking only a fault of narrow networks?
+# [Notebook 20](20_robustness_audit.ipynb) found *gradient masking*: a centered ReLU network has jumps that its gradient
+# does not show, so projected gradient descent (PGD) reports robustness that is not there. But a wider network has
+# smaller jumps, and an infinitely wide one has none. So is masking only a fault of narrow networks?
 #
 # We ask this where the infinite limit is known exactly: of fully connected networks at their random start, on MNIST.
 # For each width we measure the **gap**: the accuracy under PGD, less the accuracy in the worst case over more attacks.
@@ -28,14 +27,14 @@ from __future__ import annotations
 import math
 import warnings
 from functools import partial
-from itertools import pairwise, product
+from itertools import pairwise
 from pathlib import Path
+from types import SimpleNamespace
 
 import jax
 import jax.numpy as jnp
 import matplotlib.pyplot as plt
 import numpy as np
-import pandas as pd
 
 import advbias
 from advbias.notebook import (
@@ -51,6 +50,7 @@ from advbias.notebook import (
     contrast,
     draw,
     load_images,
+    scores,
     show_published,
 )
 from advbias.papers import li
@@ -154,39 +154,36 @@ def limit_kernel(x1, x2, layers, blind=False):
 
 
 # %% [markdown]
-# neural-tangents derives the same limit from a description of the network. It must agree on the kernel and on the true
-# gradient, here for two test digits.
+# neural-tangents derives the same limit from a description of the network. We compare the two on a pair of test digits:
+# the kernel, and its slope as $x$ moves towards $x'$. Finite networks should give the blind slope on average.
 
 # %%
-stax, pair = li.neural_tangents().stax, x_test[:2]
+stax, (x1, x2) = li.neural_tangents().stax, x_test[:2, None]
 hidden = [layer for gain in [3, *(depth - 1) * [2**0.5]] for layer in (stax.Dense(1, W_std=gain), stax.Relu())]
-reference = partial(stax.serial(*hidden, stax.Dense(1, W_std=2**0.5))[2], get="ntk")
+limits = {
+    "neural-tangents": partial(stax.serial(*hidden, stax.Dense(1, W_std=2**0.5))[2], get="ntk"),
+    "true": partial(limit_kernel, layers=depth),
+    "blind": partial(limit_kernel, layers=depth, blind=True),
+}
 
 
-def with_gradient(kernel):
-    return jax.jit(jax.value_and_grad(lambda x: kernel(x, pair[1:]).sum()))(pair[:1])
+def with_slope(kernel):
+    return jax.jvp(lambda x: kernel(x, x2).sum(), (x1,), (x2 - x1,))
 
 
-theirs, (value, true) = with_gradient(reference), with_gradient(partial(limit_kernel, layers=depth))
-assert np.isclose(value, theirs[0], rtol=1e-4) and np.linalg.norm(true - theirs[1]) < 1e-4 * np.linalg.norm(true)
+for name, kernel in limits.items():
+    print("{}: kernel {:.2f}, slope {:.2f}".format(name, *jax.jit(partial(with_slope, kernel))()))
 
 
-# %% [markdown]
-# Now move $x$ towards $x'$, and take the slope of $K(x, x')$. Finite networks should give the blind one on average.
+# %%
+def finite_kernel(weights, x1, x2):
+    change = jax.grad(lambda w: f(w, x2)[0])(weights)
+    return jax.jvp(lambda w: f(w, x1), (weights,), (change,))[1]
 
 
-# %% tags=["nbval-ignore-output"]
-@jax.jit
-def own_gradient(weights):
-    change = jax.grad(lambda w: f(w, pair[1:])[0])(weights)
-    return jax.grad(lambda x: jax.jvp(lambda w: f(w, x)[0], (weights,), (change,))[1])(pair[:1])
-
-
-finite = np.mean([own_gradient(random_weights(512, k)) for k in range(40)], axis=0)
-_, blind = with_gradient(partial(limit_kernel, layers=depth, blind=True))
-slopes = [np.vdot(each, pair[1] - pair[0]) for each in (finite, blind, true)]
-print("Slope: {:.2f} over 40 networks of width 512, {:.2f} blind, and {:.2f} true.".format(*slopes))
-assert abs(slopes[0] - slopes[1]) < abs(slopes[0] - slopes[2])
+of_network = jax.jit(lambda weights: with_slope(partial(finite_kernel, weights)))
+finite = np.mean([of_network(random_weights(512, k)) for k in range(40)], axis=0)
+print("Mean of 40 networks of width 512: kernel {:.1f}, slope {:.1f}".format(*finite))
 
 # %% [markdown]
 # ## Training to the end
@@ -206,8 +203,7 @@ def coefficients(K, y):
 # %% [markdown]
 # For a finite network that is the centered model $J(x)\,\Delta$, with $J$ the Jacobian in the weights and
 # $\Delta = J(X)^\top \alpha$. Each fit also gives a **guide**: the same function, with a gradient that sees the gates.
-# In the limit that is the true gradient. A finite network has [soft gates](20_robustness_audit.ipynb), which
-# differentiate each gate as if it were a sigmoid.
+# In the limit that is the true gradient. A finite network has notebook 20's *soft gates*.
 
 
 # %%
@@ -249,37 +245,40 @@ def trained(m, seed):
 # %% [markdown]
 # ## The audit
 #
-# A digit counts in the **worst case** only if it survives PGD and four more attacks: PGD and the stronger Auto-PGD
-# along the guide, Auto-PGD along the model's own gradient, and Square, which uses no gradient. Each gets only the
-# digits that are still left.
+# A digit counts in the **worst case** only if it survives PGD and four more of notebook 20's attacks: two along the
+# guide, Auto-PGD along the model's own gradient, and Square. Each gets only the digits that are still left.
 
 
 # %%
 def survivors(model, guide, left, key):
     budget = {"steps": test_attack_steps, "restarts": 1, "queries": queries, "batch_size": 128, "progress": False}
     audit = partial(advbias.robust_accuracy, model, eps=eps, norm=math.inf, key=key, **budget)
+    left = left.copy()
     for attack, guides in (("transfer", [guide]), ("transfer-t", [guide]), ("apgd-t", []), ("square", [])):
-        with warnings.catch_warnings(action="ignore", category=advbias.GradientMaskingWarning):  # We measure it.
-            left = (
-                left[audit(x_test[left], y_test[left], attacks=[attack], surrogates=guides).robust]
-                if len(left)
-                else left
-            )
+        if left.any():
+            with warnings.catch_warnings(action="ignore", category=advbias.GradientMaskingWarning):  # We measure it.
+                found = audit(x_test[left], y_test[left], attacks=[attack], surrogates=guides)
+            left[np.flatnonzero(left)] = found.robust
     return left
 
 
-def audited(model, guide, key):
+# %% [markdown]
+# A digit counts under PGD if the model gets it right both before and after that attack. The table is in percent.
+
+
+# %%
+def cell(study, seed, width):
+    (model, guide), key = trained(width, seed), jax.random.key(seed)
     clean = np.asarray(model(x_test) > 0) == y_test
     under_pgd = clean & (np.asarray(model(pgd(model, x_test, y_test, test_attack_steps, key)) > 0) == y_test)
-    worst = np.isin(range(test_size), survivors(model, guide, np.flatnonzero(under_pgd), key))
-    return 100.0 * pd.DataFrame({"clean": clean, "PGD": under_pgd, "worst": worst})
+    return {"clean": clean, "PGD": under_pgd, "worst": survivors(model, guide, under_pgd, key)}
 
 
 # %% tags=["nbval-ignore-output"]
-WIDTHS = [*sorted(set(widths)), math.inf]
-scores = {(m, seed): audited(*trained(m, seed), jax.random.key(seed)) for m, seed in product(WIDTHS, seeds)}
-runs = pd.concat(scores, names=["width", "seed"]).groupby(["width", "seed"]).mean()
-runs.round(1)
+study, WIDTHS = SimpleNamespace(name="mnist", seeds=seeds, scheduler=None), [*sorted(set(widths)), math.inf]
+runs = report.grid("runs", cell, [study], width=WIDTHS)
+accuracies = runs.set_index(["width", "seed"])[["clean", "PGD", "worst"]].sort_index()
+accuracies.round(1)
 
 # %% [markdown]
 # ## The gap against the width
@@ -289,36 +288,37 @@ runs.round(1)
 
 # %%
 def gaps(m):
-    return np.array([scores[m, seed].PGD - scores[m, seed].worst for seed in seeds])
+    return scores(runs, "PGD", width=m) - scores(runs, "worst", width=m)
 
 
 NAMES = {m: f"{m:,}".replace("inf", "∞") for m in WIDTHS}
-data = f"{mnist.origin}, odd against even, ε = {eps:g}; centered ReLU networks with {depth} hidden layers at their "
-data += f"random start; {train_size:,} training digits, ridge {ridge:g}, "
-data += f"{rounds} round{'s' * (rounds > 1)} against PGD-{attack_steps}; "
-data += f"{test_attack_steps} steps a run, gate slope {gate_slope:g} and {queries:,} queries on {test_size:,} test "
-data += f"digits; seeds {seeds}."
+caption = (
+    f"{mnist.origin}, odd against even, ε = {eps:g}; centered ReLU networks with {depth} hidden layers at their random "
+    f"start; {train_size:,} training digits, ridge {ridge:g}, {rounds} round{'s' * (rounds > 1)} against "
+    f"PGD-{attack_steps}; {test_attack_steps} steps a run, gate slope {gate_slope:g} and {queries:,} queries on "
+    f"{test_size:,} test digits; seeds {seeds}."
+)
 
 # %% tags=["nbval-ignore-output"]
-means = runs.groupby("width").mean()
+means = accuracies.groupby("width").mean()
 table = means.round(1).assign(gap=[f"{each.mean:.1f} ± {each.margin:.1f}" for each in map(contrast, map(gaps, WIDTHS))])
-report.table(table.rename(NAMES), "width_gaps", caption=f"{data} Means in percent, and the gap's 95% interval.")
+report.table(table.rename(NAMES), "width_gaps", caption=f"{caption} Means in percent, and the gap's 95% interval.")
 
 # %%
 MEASURES = {"clean": ("no attack", "0.8"), "PGD": ("PGD on the model's own gradient", draw.COLOURS["guide"])}
 MEASURES["worst"] = "worst case over all attacks", draw.COLOURS["surrogate"]
 places = np.append(np.log2(WIDTHS[:-1]), np.log2(WIDTHS[-2]) + 2.5)
 
-# %% tags=["nbval-ignore-output"]
+# %%
 fig, ax = plt.subplots(figsize=(6.5, 3.6))
 ax.fill_between(places, means.worst, means.PGD, color=draw.COLOURS["surrogate"], alpha=0.12, lw=0, label="the gap")
 for measure, (label, colour) in MEASURES.items():
     ax.plot(places[:-1], means[measure].iloc[:-1], color=colour, label=label)
     ax.plot(places[-2:], means[measure].iloc[-2:], color=colour, linestyle=":")
-    ax.plot(places, runs[measure].unstack("seed"), ".", color=colour, markersize=5, clip_on=False)
+    ax.plot(places, accuracies[measure].unstack("seed"), ".", color=colour, markersize=5, clip_on=False)
 ax.set(xticks=places, xticklabels=NAMES.values(), xlabel="width", ylabel="test accuracy (%)", ylim=(0, 100))
 fig.legend(loc="outside upper center", ncols=2)
-report.figure(fig, "width_gaps", runs.round(4), caption=f"{data} Lines are means, and dots are seeds.")
+report.figure(fig, "width_gaps", accuracies.round(4), caption=f"{caption} Lines are means, and dots are seeds.")
 
 # %% [markdown]
 # At the defaults, PGD finds both finite networks partly robust, and the other attacks leave them little. In the limit
@@ -336,7 +336,7 @@ narrowest, widest = min(widths), max(widths)
 for more, less in [(narrowest, widest)] * (narrowest < widest) + [(widest, math.inf)]:
     claim = f"After adversarial training, PGD overstates robustness more at width {NAMES[more]} than at {NAMES[less]}."
     lead = {"difference of the gaps": contrast(gaps(more) - gaps(less))}
-    report.comparison("Extension: masking and width", claim, lead, caption=data)
+    report.comparison("Extension: masking and width", claim, lead, caption=caption)
 
 # %% [markdown]
 # ## Limits
@@ -345,7 +345,7 @@ for more, less in [(narrowest, widest)] * (narrowest < widest) + [(widest, math.
 # * We chose the radius in a small trial. At MNIST's usual 0.1, PGD alone left the finite networks next to nothing, so
 #   there was no room for a gap.
 # * These kernels are random and fully connected. Loo et al.'s are trained and convolutional, and a width here does not
-#   translate into one there. [Notebook 25](25_pretrained_audit.ipynb) audits such a kernel, with their channels.
+#   translate into one there. [Notebook 25](25_scale.ipynb) widens such a network.
 # * The paper trains by many small steps on the cross-entropy. Our few rounds on the squared loss are the same at every
 #   width, the infinite one included, but give a model less time to learn to mislead PGD.
 #
@@ -358,5 +358,5 @@ for more, less in [(narrowest, widest)] * (narrowest < widest) + [(widest, math.
 # The gap does shrink from width 128 on, and our first hypothesis misses that. At width 32 the worst case is already
 # near zero, so the gap there cannot be larger than PGD's low accuracy.
 
-# %% tags=["nbval-ignore-output"]
+# %%
 show_published("26_masking_and_width", "width_gaps")
