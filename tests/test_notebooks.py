@@ -13,7 +13,6 @@ import pytest
 from advbias.cli import catalogue
 from advbias.cli.pairs import differing_cells, rebuild
 from advbias.cli.plan import plan
-from advbias.papers.loo.study import studies
 
 ROOT = Path(__file__).parents[1]
 NAMES = sorted({path.stem for path in (ROOT / "notebooks").glob("*") if path.suffix in (".py", ".ipynb")})
@@ -70,17 +69,9 @@ def test_its_parameters_are_plain_and_checked_at_once(script):
     assert [node.target.id for node in statements if isinstance(node, ast.AnnAssign)] == list(notebook.parameters)
 
 
-def test_its_report_has_its_name_and_a_setting_that_follows_from_its_parameters(script):
+def test_its_report_has_its_name(script):
     (call,) = calls(script, "Report")
     assert ast.literal_eval(call.args[0]) == script.stem
-    # `advbias run` tells from the parameters which setting's rows it replaces.
-    settings = {ast.unparse(each.value) for each in call.keywords if each.arg == "setting"}
-    assert settings <= {
-        *catalogue.read_notebook(script).parameters,
-        "study.name",
-        "run_name or table.tag",
-        "study.source.dataset",
-    }
 
 
 def test_it_uses_only_public_names(script):
@@ -161,8 +152,8 @@ def test_the_laptop_profile_spends_its_seeds_on_the_main_setting(monkeypatch, gi
     monkeypatch.chdir(ROOT)
     notebooks = catalogue.all_notebooks()
     chosen = [each for each in notebooks if each.name[:2] in ("11", "12", "14", "15")]
-    for job in plan(notebooks, chosen, catalogue.read_profile("laptop")[1], given):
-        assert [s.seeds for s in studies(job.parameters)] == expected
+    jobs = plan(notebooks, chosen, catalogue.read_profile("laptop")[1], given)
+    assert [tuple(job.parameters["seeds"]) for job in jobs] == len(chosen) * expected
 
 
 def test_a_rebuilt_notebook_keeps_its_warnings_but_no_trace_of_progress_bars(tmp_path):

@@ -9,7 +9,7 @@ from tests.nets.mlp import init_mlp, mlp
 
 import advbias
 from advbias.nets.resnet import ResNet
-from advbias.papers.loo import second_stage
+from advbias.papers.loo.trained import DYNAMICS
 
 KEY = jax.random.key(0)
 ANCHOR, PARAMS = (init_mlp(jax.random.key(seed), [4, 8, 3]) for seed in (0, 1))
@@ -93,11 +93,11 @@ def test_products_and_their_gradients_ask_for_the_highest_precision(dynamics, ac
     assert precisions(jax.make_jaxpr(with_gradients(dynamics(f, ANCHOR)))(PARAMS, X)) == {HIGHEST}
 
 
-@pytest.mark.parametrize("dynamics", ["standard", "linearized", "centered", "centered_sgd"])
+@pytest.mark.parametrize("dynamics", ["linearized", "centered", "centered_sgd", "probe"])
 def test_so_does_the_second_stage(dynamics):
     net, x = ResNet(classes=2, width=2, stages=1, blocks=1), np.ones((2, 4, 4, 1), np.float32)
 
     def gradients(params, state):
-        return with_gradients(lambda p, x: second_stage.logits(net, dynamics, params, p, state, x))(params, x)
+        return with_gradients(DYNAMICS[dynamics](net.frozen(state), params))(params, x)
 
     assert precisions(jax.make_jaxpr(gradients)(*jax.eval_shape(partial(net.init, KEY), x))) == {HIGHEST}

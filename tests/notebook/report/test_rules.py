@@ -8,7 +8,7 @@ from scipy import stats
 from advbias.notebook.report.claims import judge_finding
 from advbias.notebook.report.rules import Contrast, all_positive, contrast, over_seeds, sanity_check, sign_beyond_spread
 
-PAGE = (Path(__file__).parents[2] / "docs/verdicts.md").read_text(encoding="utf-8")
+PAGE = (Path(__file__).parents[3] / "docs/verdicts.md").read_text(encoding="utf-8")
 FINDING_VERDICTS = REPRODUCED, NOT_REPRODUCED, INCONCLUSIVE = "reproduced", "not reproduced", "inconclusive"
 STUDIES = 2000
 

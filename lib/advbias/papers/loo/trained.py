@@ -24,7 +24,8 @@ def centered_sgd(f: Forward, anchor: Params) -> Forward:
     @jax.default_matmul_precision("highest")  # A GPU's default, TF32, is too coarse for this difference.
     def g(params: Params, x: jax.Array, *mode: Any) -> Any:
         if not mode:
-            return f(params, x) - f(anchor, x)
+            before = f(anchor, x)
+            return f(params, x) - before
         before, state = f(anchor, x, *mode)
         after, state = f(params, x, state, mode[1])
         return after - before, state
