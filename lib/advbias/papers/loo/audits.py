@@ -21,6 +21,8 @@ from advbias.papers.loo.trained import Trained
 if TYPE_CHECKING:
     from advbias.papers.loo.study import Study
 
+_LEAST = {"restarts": 1, "targets": 1, "queries": 1}
+
 
 def surrogates(study: "Study", model: Trained, gate_slope: float, hs: Sequence[float]) -> dict[str, Model]:
     """What a centered model is attacked through: its parent, soft gates, and a central difference for each of `hs`."""
@@ -43,7 +45,8 @@ def audit(
     """
     found, guides = _under_the_test_attack(study, model), surrogates(study, model, gate_slope, hs)
     once = {"step_size": study.effort["step_size"], "attacks": ["pgd", "transfer"] if guides else ["pgd"]}
-    result = _audit(study, model, slice(None), surrogates=guides, **budget, **(once if matched else {}))
+    options = ({"restarts": 1, **once} if matched else _LEAST) | budget
+    result = _audit(study, model, slice(None), surrogates=guides, **options)
     return {**found, **result.survived, "worst": result.robust & found["robust"], "masking_signs": len(result.warnings)}
 
 
@@ -61,7 +64,7 @@ def worst_case(study: "Study", model: Trained, gate_slope: float, hs: Sequence[f
     for name, options in turns.items():
         if left.any():
             rows, left = np.flatnonzero(left), left.copy()
-            left[rows] = _audit(study, model, rows, **options, **budget).robust
+            left[rows] = _audit(study, model, rows, **options, **_LEAST | budget).robust
         found[f"after {name}"] = left
     return found | {"worst": left}
 
@@ -115,6 +118,6 @@ def _under_the_test_attack(study: "Study", model: Trained) -> dict[str, Any]:
 
 def _audit(study: "Study", model: Trained, rows: Any, **options: Any) -> Audit:
     (x, y), effort = study.test_images.load(), {name: study.effort[name] for name in ("eps", "norm", "steps")}
-    options = {"restarts": 1, "targets": 1, "queries": 1, "key": jax.random.key(model.seed), **effort, **options}
+    options = {"key": jax.random.key(model.seed), **effort, **options}
     with warnings.catch_warnings(action="ignore", category=GradientMaskingWarning):  # The result shows any masking.
         return study.store.robust_accuracy(Partial(model), x[rows], y[rows], label=model.name, **options)
