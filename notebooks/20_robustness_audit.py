@@ -268,12 +268,11 @@ def audit(study, model, **budget):
 # number and size of steps of `test_attack`. Only the gradient differs.
 
 
-# %%
+# %% tags=["nbval-ignore-output"]
 def equal_effort(study, model):
     return audit(study, model, attacks=["pgd", "transfer"], restarts=1, step_size=study.effort["step_size"])
 
 
-# %% tags=["nbval-ignore-output"]
 tried = equal_effort(case, headline)
 print(f"Signs of masking: {tried.pop('masking_signs')}")
 pd.DataFrame(tried).mean().map("{:.1%}".format).to_frame("accuracy")
@@ -412,8 +411,8 @@ report.table(fixed_kernel_table(audits, study.test_size), "audit_fixed_kernels",
 #
 # At the defaults, the paper's best recipe gains much under PGD, and next to none of that survives the audit. Even
 # Square, a blind search with a small budget, beats the white-box attacks on it. The adversarial kernel is different:
-# most of its robustness is still there. But PGD overstates it too, and in the worst case it falls behind the ordinary
-# network.
+# most of its robustness is still there. But PGD overstates it too, and in the worst case its lead over the ordinary
+# network is gone.
 #
 # ## Three controls
 #
@@ -500,9 +499,8 @@ caption = f"One test image for each model. {first_seed.caption('second stage')}"
 report.figure(draw_walks(walks, str(study)), "audit_jumps", numbers, caption=caption)
 
 # %% [markdown]
-# The ReLU model is a staircase (middle). At the defaults its own gradient misses much of the margin's fall, and the
-# surrogates follow the fall far better (left). With SiLU there are no jumps, and the gradient accounts for everything
-# (right).
+# The ReLU model is a staircase (middle). At the defaults its own gradient misses much of the margin's change, and the
+# surrogates follow its shape better (left). With SiLU there are no jumps, and the gradient accounts for all (right).
 #
 # ## Training against the better attack
 #
@@ -537,7 +535,7 @@ def draw_bars(runs, title):
         bars = ax.barh(rows + shift, mean, 0.38, xerr=std, color=draw.COLOURS[colour], label=measure)
         ax.bar_label(bars, fmt="%.1f", padding=3, fontsize=7.5)
     ax.set_yticks(rows, [name_of(*name) for name in mean.index])
-    ax.set(xlabel="accuracy (%)", ylim=(len(rows) - 0.4, -0.6))
+    ax.set(xlabel="accuracy (%)", xmargin=0.1, ylim=(len(rows) - 0.4, -0.6))
     names = ["under PGD", "worst case over all attacks"]
     fig.legend(ax.get_legend_handles_labels()[0], names, loc="outside upper center", ncols=2, title=title)
     return fig
@@ -547,10 +545,9 @@ def draw_bars(runs, title):
 report.figure(draw_bars(audits, str(study)), "audit", split, caption=about(audits))
 
 # %% [markdown]
-# At the defaults, better training recovers little on the benign kernel. On the adversarial kernel it lifts the
-# worst case to about the ordinary network's level, under the other attacks as under the gates. So at this scale the
-# paper's main idea stands: robustness lives in the adversarial kernel. A clear lead of centered models over ordinary
-# adversarial training does not.
+# At the defaults, better training recovers little on the benign kernel. On the adversarial kernel it recovers much,
+# under the other attacks as under the gates. So at this scale the paper's main idea stands: robustness lives in the
+# adversarial kernel. Whether that child ends ahead of the ordinary network differs from run to run.
 #
 # ## Verdicts
 #

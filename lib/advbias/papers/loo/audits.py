@@ -9,9 +9,9 @@ import numpy as np
 from jax.tree_util import Partial
 
 from advbias import norms
-from advbias._engine.compiling import compiled_for_each_shape
 from advbias._engine.retracing import retraced
 from advbias.attacks.audit import Audit
+from advbias.attacks.classifier import Classifier
 from advbias.attacks.masking import WHITE_BOX, GradientMaskingWarning
 from advbias.models import Model
 from advbias.nets.activations import has_relu
@@ -73,37 +73,24 @@ def line(study: "Study", child: Trained, gate_slope: float, hs: Sequence[float],
     """The true class's `margin`, at so many places on the way from one image to the one that fools the child's parent.
 
     The image is the first that the child gets right. `slope:NAME` is the margin's derivative along the line, by
-    automatic differentiation of the `model` or of a surrogate.
+    automatic differentiation of the `model` or of a surrogate. Each has shape (points,), as has `share`, of the way.
     """
     if child.parent is None:
         raise ValueError(f"{child} has no parent; pass a model from study.child")
     x, y = study.test_images.load()
     image = int(study.is_right(child, x).argmax())
-    direction = study.attacked(child.parent)[image] - x[image]
-    at_the_end = child(x[[image]] + direction)[0]
-    rival = int(np.where(np.arange(len(at_the_end)) == y[image], -np.inf, at_the_end).argmax())
-    shares = np.linspace(0, 1, points, dtype=np.float32)
-
-    def walk(guide: Model) -> list[np.ndarray]:
-        guide = retraced(guide)
-
-        @compiled_for_each_shape
-        @jax.default_matmul_precision("highest")
-        def margins(shares: jax.Array) -> Any:
-            def at(shares: jax.Array) -> jax.Array:
-                logits = guide(x[image] + shares[:, None, None, None] * direction)
-                return logits[:, y[image]] - logits[:, rival]
-
-            values, pull_back = jax.vjp(at, shares)
-            return values, pull_back(np.ones(len(shares), np.float32))[0]
-
-        parts = [margins(shares[start : start + 128]) for start in range(0, points, 128)]
-        return [np.concatenate(each) for each in zip(*parts, strict=True)]
-
+    direction = (study.attacked(child.parent)[image] - x[image]).ravel()
+    shares, labels = np.linspace(0, 1, points, dtype=np.float32), np.full(points, y[image], np.int32)
+    places = x[image].ravel() + shares[:, None] * direction
     guides = {"model": child, **surrogates(study, child, gate_slope, hs)}
-    along = {name: walk(guide) for name, guide in guides.items() if name != "parent"}  # Its logits have another scale.
-    slopes = {f"slope:{name}": slope for name, (_, slope) in along.items()}
-    return {"image": image, "share": shares, "margin": along["model"][0], **slopes}
+    guides.pop("parent", None)  # Its logits have another scale.
+    # As an audit on a CPU wraps them, so that its compiled programs serve here too.
+    wrapped = {name: Classifier(Partial(retraced(each)), x[image], 32, True) for name, each in guides.items()}
+    (at_the_end,), classes = wrapped["model"].logits(places[-1:]), np.arange(wrapped["model"].classes)
+    rivals = np.tile(classes == np.where(classes == y[image], -np.inf, at_the_end).argmax(), (points, 1))
+    along = {name: each.gradient(places, labels, rivals) for name, each in wrapped.items()}
+    slopes = {f"slope:{name}": -gradient @ direction for name, (_, _, gradient) in along.items()}
+    return {"image": image, "share": shares, "margin": -along["model"][1], **slopes}
 
 
 def _under_the_test_attack(study: "Study", model: Trained) -> dict[str, Any]:
