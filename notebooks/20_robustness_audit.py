@@ -268,11 +268,12 @@ def audit(study, model, **budget):
 # number and size of steps of `test_attack`. Only the gradient differs.
 
 
-# %% tags=["nbval-ignore-output"]
+# %%
 def equal_effort(study, model):
     return audit(study, model, attacks=["pgd", "transfer"], restarts=1, step_size=study.effort["step_size"])
 
 
+# %% tags=["nbval-ignore-output"]
 tried = equal_effort(case, headline)
 print(f"Signs of masking: {tried.pop('masking_signs')}")
 pd.DataFrame(tried).mean().map("{:.1%}".format).to_frame("accuracy")
@@ -463,9 +464,10 @@ lines = report.grid("lines", partial(cell, line), [first_seed], **PAIR)
 
 # %%
 def integrated(points):
-    walk = points[["share", "margin"]].copy()
-    for name, slope in sorted(points.filter(like="slope:").dropna(axis=1, how="all").items()):
-        walk[name.removeprefix("slope:")] = walk.margin.iloc[0] + cumulative_trapezoid(slope, walk.share, initial=0)
+    arrays = points.arrays.iloc[0].by_name
+    walk = pd.DataFrame({"share": arrays["share"], "margin": arrays["margin"]})
+    for name in sorted(each for each in arrays if each.startswith("slope:")):
+        walk[name.removeprefix("slope:")] = walk.margin[0] + cumulative_trapezoid(arrays[name], walk.share, initial=0)
     return walk
 
 
