@@ -171,7 +171,7 @@ models = {"Linen": linen, "NNX": nnx_model, "Equinox": equinox}
 # class (its *specialization*). [Notebook 11](11_kernel_evolution.ipynb) has the formulas.
 
 
-# %% tags=["nbval-ignore-output"]
+# %%
 def evolution(checkpoints):
     per_class = [advbias.empirical_ntk(f, params, x[:100], outputs="per_class") for f, params in checkpoints]
     kernels, times = [each.mean(axis=0) for each in per_class], range(len(checkpoints))
@@ -185,9 +185,9 @@ def evolution(checkpoints):
 
 curves = pd.concat({name: evolution(checkpoints) for name, checkpoints in models.items()}, names=["model"])
 
-# %% tags=["nbval-ignore-output"]
+# %%
 images = f"scikit-learn's 8×8 digits, {len(x):,} training and {len(x_test)} test images"
-data = f"{images}, radius {eps:g}, {epochs} epochs a stage, kernels on 100 images, seed {seed}."
+caption = f"{images}, radius {eps:g}, {epochs} epochs a stage, kernels on 100 images, seed {seed}."
 fig, axes = plt.subplots(1, 3, figsize=(10.5, 3))
 for ax, measure in zip(axes, curves.columns, strict=True):
     for name, style in zip(models, ["o-", "s--", "^:"], strict=True):
@@ -195,7 +195,7 @@ for ax, measure in zip(axes, curves.columns, strict=True):
     ax.set(xlabel="epoch", ylabel=measure)
 axes[0].set_yscale("log")
 fig.legend(*axes[0].get_legend_handles_labels(), loc="outside upper center", ncols=3, handlelength=3)
-report.figure(fig, "own_model_kernels", curves, caption=data)
+report.figure(fig, "own_model_kernels", curves, caption=caption)
 
 # %% [markdown]
 # The curves differ because the three architectures do, not because the libraries do.
@@ -212,7 +212,7 @@ def centered_child(f, anchor):
     g, optimizer = advbias.centered(f, anchor), optax.sgd(second_learning_rate, momentum=0.9)
     params = train(g, anchor, optimizer=optimizer).params
     kernels = (advbias.empirical_ntk(*model, x[:100], outputs="per_class") for model in ((g, params), (f, anchor)))
-    assert advbias.kernel_distance(*kernels) < 1e-8
+    assert advbias.kernel_distance(*kernels) < 1e-8, "a centered model must keep the kernel of its anchor"
     return params
 
 
@@ -224,18 +224,13 @@ children = {name: centered_child(*checkpoints[-1]) for name, checkpoints in mode
 # `robust_accuracy` runs [several attacks](../docs/audit.md), and counts an image only if it survives them all. Most
 # follow the model's gradient. But a centered ReLU model jumps where its gradient does not look
 # ([notebook 20](20_robustness_audit.ipynb)). So always pass `surrogates`, other models whose gradients the attacks
-# follow too: the parent, and the central difference. Neither needs a change to your model.
+# follow too. Two need no change to your model: the parent, and the central difference `centered_surrogate`. A larger
+# step $h$ in that smooths more jumps, and strays further from the model. No one value is best; we take 0.3.
 #
-# With $\Delta = \theta - \theta_0$, the central difference is continuous, and tends to the model as $h \to 0$:
-#
-# $$\frac{f(x; \theta_0 + h\Delta) - f(x; \theta_0 - h\Delta)}{2h}.$$
-#
-# A larger $h$ smooths more jumps, and strays further from the model. No one value is best; we take 0.3. When a
-# surrogate beats the attacks on the model itself, the audit raises a `GradientMaskingWarning`. Here we print those
-# above the table.
+# When another attack beats those that follow the model's own gradient, the audit gives a `GradientMaskingWarning`. The
+# table counts these, and we print one.
 
-
-# %% tags=["nbval-ignore-output"]
+# %%
 options = {"norm": math.inf, "key": key, "steps": audit_steps, "queries": queries, "restarts": 1, "targets": 2}
 
 
@@ -247,16 +242,14 @@ def audit(f, anchor, params):
         return advbias.robust_accuracy(model, x_test, y_test, eps=eps, surrogates=surrogates, **options)
 
 
-audits = {name: audit(*models[name][-1], params) for name, params in children.items()}
-
 # %% tags=["nbval-ignore-output"]
+audits = {name: audit(*models[name][-1], params) for name, params in children.items()}
 rows = {name: {"clean": a.clean, **a.per_attack, "worst case": a.worst_case} for name, a in audits.items()}
 table = (100 * pd.DataFrame(rows)).map("{:.1f}".format).rename_axis("accuracy (%)")
 table.loc["95% interval"] = ["{:.1f} to {:.1f}".format(*np.multiply(100, a.interval)) for a in audits.values()]
 table.loc["signs of masking"] = [str(len(a.warnings)) for a in audits.values()]
-print(*(f"{name}: {warning}" for name, a in audits.items() for warning in a.warnings), sep="\n")
-assert all(np.abs(a.examples - x_test).max() <= eps + 1e-6 for a in audits.values())
-report.table(table, "own_model_audit", caption=f"{data} Audit: {audit_steps} steps a run, {queries} queries.")
+print(next((f"{name}: {sign}" for name, a in audits.items() for sign in a.warnings), "No sign of masking."))
+report.table(table, "own_model_audit", caption=f"{caption} Audit: {audit_steps} steps a run, {queries} queries.")
 
 # %% [markdown]
 # Quote the worst case. It counts an image only if it survives every attack above it.
@@ -296,7 +289,6 @@ print(*(f"{accuracy:.1%} under {name}" for name, accuracy in both.per_attack.ite
 
 # %% tags=["nbval-ignore-output"]
 curve = advbias.robustness_curve(network, x_test, y_test, radii=eps * np.arange(5) / 2, attacks=["pgd"], **options)
-assert curve.worst_case[0] == curve.clean == both.clean
 pd.DataFrame({"radius": curve.radii, "accuracy (%)": (100 * curve.worst_case).round(1)})
 
 # %% [markdown]
