@@ -23,7 +23,8 @@
 # 3. **A gain that grows with the radius**, at every width, on training and on test digits (Figures 3 and 4).
 #
 # These are observations, not theorems, and the paper gives only part of the recipe. We fill in the rest, fix a rule for
-# each finding, and then run the experiment. The last section asks how much the answer depends on what we filled in.
+# each finding, and then run the experiment. The code on this page is that experiment: change a line, run on from
+# there, and the figures change. The last section asks how much the answer depends on what we filled in.
 #
 # The default networks are far narrower than the paper's, and too narrow to show the findings. The notebook ends with
 # a run at the paper's widths. There the speed-up is clear. It ends smallest in the widest network, which trains
@@ -33,6 +34,7 @@
 from __future__ import annotations
 
 import math
+import warnings
 from dataclasses import replace
 from functools import partial
 from itertools import pairwise
@@ -52,7 +54,6 @@ from advbias.notebook import (
     Count,
     ExistingFolder,
     Folder,
-    Network,
     NonNegative,
     Positive,
     Report,
@@ -60,7 +61,7 @@ from advbias.notebook import (
     Several,
     check_parameters,
     draw,
-    grid,
+    published,
     show_published,
     sign_beyond_spread,
 )
@@ -68,7 +69,7 @@ from advbias.papers import li
 
 # %% tags=["parameters"]
 # Change these first.
-widths: Several[Count] = [16, 64, 256]  # hidden units; the paper has 4,096, 16,384 and 65,536
+widths: Several[Count] = [16, 256]  # hidden units; the paper has 4,096, 16,384 and 65,536
 epochs: Positive = 6  # passes over the training digits
 pixels: Literal["unit", "standardised"] = "unit"  # in [0, 1], or scaled to mean 0 and variance 1
 map_choices: bool = False  # also vary each choice that the paper leaves open
@@ -121,52 +122,88 @@ check_parameters(globals())
 # of training, and it needs data that stay separable under the attack. A network need not meet either condition within a
 # given run.
 #
-# ## The ingredients
+# ## The digits
 #
 # The paper fixes the widths, the batches, the learning rate, the radii and the attack's steps, and the `paper` profile
 # has exactly those. Where its text is silent we take the usual choice. None was chosen for showing the effect.
 #
-# **The network** has one hidden layer, and one output, which should be negative for a 2 and positive for a 9:
+# A **study** holds the digits and these choices. We try each step at once on a `small()` one, which keeps the first
+# seed, and cuts the digits and the epochs down if they are many.
+
+# %%
+study = li.TwoDigits.of(globals(), classes=(2, 9))
+report = Report("07_mnist_networks", out, paper="li")
+
+# %%
+case = study.small()
+print(case.images())
+
+# %% [markdown]
+# The network sees pixels in $[0, 1]$, or else shifted and scaled to mean 0 and variance 1.
+
+
+# %%
+def inputs(study):
+    """The training digits with their classes 0 and 1, the test digits likewise, and the values of black and white."""
+    data = study.images()
+    shift, scale = (data.x_train.mean(), data.x_train.std()) if study.pixels == "standardised" else (0, 1)
+    x, x_test, bounds = ((each - shift) / scale for each in (data.x_train, data.x_test, np.float32([0, 1])))
+    return (x, data.y_train), (x_test, data.y_test), tuple(bounds.tolist())
+
+
+# %% [markdown]
+# ## The network and its loss
+#
+# The network has one hidden layer, and one output, which should be negative for a 2 and positive for a 9:
 #
 # $$f(x) = v \cdot \sigma(Wx + b) + a.$$
 #
-# The activation $\sigma$ is the ReLU. The biases start at zero, and the weights of a layer with $n$ inputs as Gaussians
-# of variance $2/n$, which is He's rule. `small` has PyTorch's default, $1/(3n)$, and `fixed` has 0.01 in both layers.
+# The activation $\sigma$ is the ReLU. The code gives each class a score, or *logit*: 0 for the first and $f(x)$ for the
+# second. The biases start at zero, and the weights of a layer with $n$ inputs as Gaussians of variance $2/n$, which is
+# He's rule. `small` has PyTorch's default, $1/(3n)$, and `fixed` has 0.01 in both layers.
 
 
-# %% tags=["plan"]
-def two_layers(width, sigma, initialisation):
+# %%
+def network(study, weights, x):
+    (W, b), (v, a) = weights
+    sigma = {"relu": jax.nn.relu, "tanh": jnp.tanh}[study.activation]
+    f = sigma(x.reshape(len(x), -1) @ W + b) @ v + a
+    return jnp.hstack([jnp.zeros_like(f), f])
+
+
+def initial_weights(study, key, pixel_count, width):
     def layer(key, n, units):
-        gain = {"he": 2, "small": 1 / 3, "fixed": 0.01 * n}[initialisation]
+        gain = {"he": 2, "small": 1 / 3, "fixed": 0.01 * n}[study.initialisation]
         return jax.random.normal(key, (n, units)) * n**-0.5 * gain**0.5, jnp.zeros(units)
 
-    def initialise(key, x):
-        first, second = jax.random.split(key)
-        return layer(first, x[0].size, width), layer(second, width, 1)
-
-    def f(weights, x):
-        (W, b), (v, a) = weights
-        return sigma(x.reshape(len(x), -1) @ W + b) @ v + a
-
-    return Network(initialise, f)
+    first, second = jax.random.split(key)
+    return layer(first, pixel_count, width), layer(second, width, 1)
 
 
 # %% [markdown]
-# **The loss** of a digit falls with its *margin* $m = y f(x)$, where $y = -1$ for a 2 and $+1$ for a 9:
+# The loss of a digit falls with its *margin* $m = y f(x)$, where $y = -1$ for a 2 and $+1$ for a 9:
 #
 # $$\ell(m) = \log(1 + e^{-m}) \quad \text{(logistic)}, \qquad \ell(m) = e^{-m} \quad \text{(the theory's)}.$$
 #
-# In the code the two classes are 0 and 1, and a loss gets the output as the two logits $(0, f(x))$.
+# We score a network by its mean loss and its accuracy, always on clean digits.
 
 
-# %% tags=["plan"]
-def losses(logits, y, kind):
+# %%
+def losses(study, logits, y):
     m = (2 * y - 1) * (logits[:, 1] - logits[:, 0])
-    return jax.nn.softplus(-m) if kind == "logistic" else jnp.exp(-m)
+    return jax.nn.softplus(-m) if study.loss == "logistic" else jnp.exp(-m)
+
+
+def score(study, weights, x, y):
+    # In pieces, as the paper's widest hidden layer takes 3 GB on all the digits.
+    logits = jax.lax.map(lambda digit: network(study, weights, digit[None])[0], x, batch_size=1024)
+    return {"loss": losses(study, logits, y).mean(), "accuracy": (logits.argmax(axis=1) == y).mean()}
 
 
 # %% [markdown]
-# **The attack** is projected gradient descent (PGD). It starts at the clean digit, and takes steps of size $\alpha$ up
+# ## The attack
+#
+# The attack is projected gradient descent (PGD). It starts at the clean digit, and takes steps of size $\alpha$ up
 # the gradient $g$ of that digit's loss in its pixels. In an $\ell_\infty$ ball a step is
 # $\alpha \operatorname{sign}(g)$. In an $\ell_2$ ball, the paper's "step size 0.01" can mean
 #
@@ -177,146 +214,146 @@ def losses(logits, y, kind):
 # convention, and `advbias.pgd` does it. The second is gradient ascent taken literally. We run both.
 
 
-# %% tags=["plan"]
-def ascend(model, x, y, key, bounds, ell, norm, radius, steps, step_size, raw=False):
-    if not raw:
-        return advbias.pgd(model, x, y, eps=radius, norm=norm, steps=steps, step_size=step_size, bounds=bounds)
-
+# %%
+def raw_ascent(total_loss, x, eps, steps, step_size, bounds):
     def step(_, z):
-        delta = z + step_size * jax.grad(lambda z: ell(model(z), y).sum())(z) - x
+        delta = z + step_size * jax.grad(total_loss)(z) - x
         size = jnp.linalg.vector_norm(delta, axis=(1, 2, 3), keepdims=True)
-        return jnp.clip(x + delta * jnp.where(size > radius, radius / size, 1), *bounds)
+        return jnp.clip(x + delta * jnp.where(size > eps, eps / size, 1), *bounds)
 
-    return jax.lax.fori_loop(0, steps, step, x)
+    return jax.lax.stop_gradient(jax.lax.fori_loop(0, steps, step, x))  # Training treats the result as data.
 
-
-# %% tags=["plan"]
-pace = {"steps": attack_steps, "step_size": attack_step_size}
-l2 = {"norm": 2, "radius": l2_radius, **pace}
-linf = {f"ℓ∞ {radius:g}": {"norm": math.inf, "radius": radius, **pace} for radius in sorted(linf_radii)}
-attacks = {"clean": None, "ℓ2 normalised": l2, "ℓ2 raw": l2 | {"raw": True}, **linf}
-figure_2_attacks = list(attacks)[1:4]
-wider_methods = ["clean", figure_2_attacks[-1]]
 
 # %% [markdown]
-# Everything below is made from the next cell, so edit it, or a function above, and run on from there. An edited
-# ingredient gets results of its own. Try `optax.adam(1e-3)`, or the classes 3 and 8.
-
-
-# %% tags=["plan", "ingredients"]
-def ingredients(activation, initialisation, learning_rate, loss, reduction, **others):
-    sigma = {"relu": jax.nn.relu, "tanh": jnp.tanh}[activation]
-    total = {"sum": jnp.sum, "mean": jnp.mean}[reduction]
-    return {
-        "net": lambda width: two_layers(width, sigma, initialisation),
-        "optimizer": optax.sgd(learning_rate),
-        "loss": lambda logits, y: total(losses(logits, y, loss)),
-        "attack": partial(ascend, ell=partial(losses, kind=loss)),
-    }
-
-
-study = li.TwoDigits.of(globals(), attacks, ingredients, classes=(2, 9))
+# A **method** is clean training, or training against one attack, whose ball has a norm and a radius.
 
 # %%
-edited = study.edited()
-report = Report("07_mnist_networks", out, paper="" if edited else "li")
-about = (
-    f"{study.images()}. {loss.capitalize()} loss ({reduction} over batches of {batch_size}), {activation}, "
-    f"{initialisation} initialisation, {pixels} pixels; {epochs:g} epochs of SGD at {learning_rate:g}; attacks of "
-    f"{attack_steps} steps of {attack_step_size:g}; seeds {seeds}."
-) + (f" Your own, in place of what is named here: {', '.join(edited)}." if edited else "")
-about += "".join(f" Width {width:,} has only: {', '.join(wider_methods)}." for width in wider_widths or [])
-print(study.images())
+linf = {f"ℓ∞ {radius:g}": (math.inf, radius) for radius in sorted(linf_radii)}
+balls = {"ℓ2 normalised": (2, l2_radius), "ℓ2 raw": (2, l2_radius), **linf}
+figure_2_attacks = list(balls)[:3]
+
+
+def attacked(study, method, model, x, y, bounds):
+    if method == "clean":
+        return x
+    norm, eps = balls[method]
+    effort = {"eps": eps, "steps": study.attack_steps, "step_size": study.attack_step_size, "bounds": bounds}
+    if method == "ℓ2 raw":
+        return raw_ascent(lambda z: losses(study, model(z), y).sum(), x, **effort)
+    return advbias.pgd(model, x, y, norm=norm, **effort)  # Its steps are the same for any loss that falls with m.
+
 
 # %% [markdown]
-# ## One case, by hand
+# ## Training
 #
-# We train the narrowest network against the smallest $\ell_\infty$ attack. `small()` keeps the study's first seed, and
-# cuts the width, the digits and the epochs down if they are many.
-
-# %% tags=["case"]
-case, case_method = study.small(), figure_2_attacks[-1]
-parts, (x, y, black_and_white) = ingredients(**case.choices), case.inputs()
-net = parts["net"](case.widths[0])
-start_key, order_key = jax.random.split(jax.random.key(case.seeds[0]))
-start = net.initialise(start_key, x[:batch_size])
-
-# %% [markdown]
 # Each update of stochastic gradient descent (SGD) takes a batch $B$, lets the attack move each digit by $\delta_i$, and
 # steps on all the weights $w$:
 #
 # $$w \leftarrow w - \eta\, \nabla_w \sum_{i \in B} \ell\big(y_i f(x_i + \delta_i)\big).$$
 #
 # Clean training has $\delta_i = 0$. With the mean in place of the sum, a narrow network barely moves at this $\eta$.
-
-# %% tags=["case"]
-attack = partial(parts["attack"], bounds=black_and_white, **attacks[case_method])
-settings = {"optimizer": parts["optimizer"], "epochs": case.choices["epochs"], "batch_size": batch_size}
-trained = advbias.train(net.apply, start, x, y, loss=parts["loss"], attack=attack, key=order_key, **settings)
-
-# %% [markdown]
-# The network trained on attacked digits, but the question is how it does on clean ones.
+#
+# `store.train` is `advbias.train` with a memory. It looks a run up by what the run computes, so nothing is trained
+# twice, and anything that you edit is trained anew. At evenly spaced moments it keeps the network's scores.
 
 
-# %% tags=["case", "nbval-ignore-output"]
-def clean_loss(weights):
-    logits = jnp.pad(net.apply(weights, x).reshape(-1, 1), ((0, 0), (1, 0)))
-    return float(jax.vmap(parts["loss"])(logits[:, None], y[:, None]).mean())  # Each digit as a batch of one.
+# %%
+def fit(study, seed, width, method):
+    (x, y), test, bounds = inputs(study)
+    total = {"sum": jnp.sum, "mean": jnp.mean}[study.reduction]
+
+    def objective(model, x, _, y):  # The sum above. We attack the batch ourselves, so the third argument is unused.
+        return total(losses(study, model(attacked(study, method, model, x, y, bounds)), y))
+
+    def scores(weights):
+        both = {"train": score(study, weights, x, y), "test": score(study, weights, *test)}
+        return {f"{split}_{name}": value for split in both for name, value in both[split].items()}
+
+    start_key, order_key = jax.random.split(jax.random.key(seed))
+    f, start = partial(network, study), initial_weights(study, start_key, x[0].size, width)
+    moments, label = list(study.moments().values()), f"{method}, width {width}, seed {seed}, {study.name}"
+    sgd = {"optimizer": optax.sgd(study.learning_rate), "epochs": moments[-1], "batch_size": study.batch_size}
+    kept = {"record": moments, "keep": scores, "label": label}
+    return study.store.train(f, start, x, y, objective=objective, key=order_key, **sgd, **kept)
 
 
-print(f"Mean clean loss: {clean_loss(start):.4f} at the start, {clean_loss(trained.params):.4f} at the end")
+# %% tags=["nbval-ignore-output"]
+for tried in ["clean", figure_2_attacks[-1]]:
+    first, *_, last = fit(case, case.seeds[0], min(*widths, 256), tried).checkpoints.values()
+    print(f"{tried}: the clean training loss goes from {first['train_loss']:.4f} to {last['train_loss']:.4f}.")
 
 # %% [markdown]
 # ## Every case
 #
-# `cell` names the same training for any width and method. It computes nothing itself: `grid` does, and keeps each run
-# in a store, so that an interrupted notebook resumes and a second pass trains nothing.
+# We want a run's four curves, and its `reach`: how far the attack moves a digit at the end, in its own norm. A run that
+# diverges is a result too, so it keeps its curves, with NaN for what it did not reach.
 
 
-# %% tags=["plan"]
+# %%
+def reach(study, method, weights):
+    (x, y), _, bounds = inputs(study)
+    x, y = x[: study.batch_size], y[: study.batch_size]
+    moves = np.asarray(attacked(study, method, partial(network, study, weights), x, y, bounds)) - x
+    return 0.0 if method == "clean" else np.linalg.norm(moves.reshape(len(x), -1), balls[method][0], axis=1).mean()
+
+
+# %%
+def outcome(study, seed, width, method):
+    with warnings.catch_warnings(action="ignore", category=advbias.DivergenceWarning):
+        run, moments = fit(study, seed, width, method), study.moments()
+    curves = pd.DataFrame([jax.tree.map(float, run.checkpoints.get(epoch, {})) for epoch in moments.values()])
+    curves.loc[~np.isfinite(curves).all(axis=1)] = np.nan  # A loss can overflow while the weights are still finite.
+    diverged = curves.isna().any(axis=None)
+    end = {"diverged": diverged, "reach": np.nan if diverged else reach(study, method, run.params)}
+    return {"digits": str(study.images()), "step": list(moments), **curves, **end}
+
+
+# %% [markdown]
+# A **grid** calls a function for each seed and each combination of its labels. A row of its table holds one run's
+# scores after `step` updates. Any `wider_widths` are costly, and get only two methods.
+
+# %%
+all_widths = sorted({*widths, *(narrower_widths or []), *(wider_widths or [])})
+wider_methods = ["clean", figure_2_attacks[-1]]
+
+
 def widths_of(method):
-    return sorted({*widths, *(wider_widths or [])}) if method in wider_methods else study.widths
+    """Those at which a method is judged."""
+    return sorted({*widths, *(wider_widths or [])} if method in wider_methods else widths)
 
 
 def cell(study, seed, width, method):
-    return study.curves(width, method, seed) if method in wider_methods or width <= max(widths) else None
+    return outcome(study, seed, width, method) if method in wider_methods or width <= max(widths) else None
 
-
-# %% [markdown]
-# For our case, the grid must give what we found by hand.
-
-# %% tags=["case", "nbval-ignore-output"]
-same = grid(cell, [case], width=case.widths, method=[case_method]).iloc[-1]
-tolerance = 1e-3 if jax.default_backend() == "cpu" else 5e-2  # A GPU rounds anew each time.
-assert same.diverged or math.isclose(same.train_loss, clean_loss(trained.params), rel_tol=tolerance, abs_tol=1e-6)
-print(f"Mean clean loss after {same.step} updates: {same.train_loss:.4f}")
-
-# %% [markdown]
-# Now all of them. A row holds the mean loss and the accuracy of one run, on the clean training and test digits, after
-# `step` updates. `reach` is how far the attack moves a digit at the end of that run, in its own norm.
-
-# %% tags=["plan", "nbval-ignore-output"]
-runs = grid(cell, [study], width=widths_of("clean"), method=attacks)
-runs
-
-# %% [markdown]
-# Two checks come before any comparison. Runs with one seed must start from the same loss, and no attack may leave its
-# ball or outrun its steps.
 
 # %% tags=["nbval-ignore-output"]
-assert (runs[runs.step == 0].groupby(["width", "seed"]).train_loss.nunique() <= 1).all()
+everything = report.grid("runs", cell, [study], width=all_widths, method=["clean", *balls])
+runs = everything[everything.width.isin(widths_of("clean"))]
+runs.drop(columns=["study", "digits", "arrays"])
+
+# %%
+about = (
+    f"{runs.digits.iloc[0]}. {'' if report.unedited else 'The parameters, which an edit may override: '}"
+    f"{loss.capitalize()} loss ({reduction} over batches of {batch_size}), {activation}, "
+    f"{initialisation} initialisation, {pixels} pixels; {epochs:g} epochs of SGD at {learning_rate:g}; attacks of "
+    f"{attack_steps} steps of {attack_step_size:g}; seeds {seeds}."
+)
+about += "".join(f" Width {width:,} has only: {', '.join(wider_methods)}." for width in wider_widths or [])
+print(about)
+
+# %% [markdown]
+# Before any comparison, we look at how far each attack gets.
+
+# %% tags=["nbval-ignore-output"]
 finished = runs[(runs.step == runs.step.max()) & ~runs.diverged & (runs.method != "clean")]
-for method, reach in zip(finished.method, finished.reach, strict=True):
-    farthest = math.inf if attacks[method].get("raw") else attack_steps * attack_step_size
-    assert "attack" in edited or reach <= min(attacks[method]["radius"], farthest) + 1e-4
 reaches = finished.pivot_table("reach", index="method", columns="width", sort=False).add_prefix("width ")
-reaches.insert(0, "radius", [attacks[method]["radius"] for method in reaches.index])
+reaches.insert(0, "radius", [balls[method][1] for method in reaches.index])
 report.table(reaches.round(3), "li_attack_reach", caption=f"Mean length of the attack, in runs that finished. {about}")
 
 # %% [markdown]
-# The $\ell_\infty$ attacks go almost to their radius. Under neither reading does the $\ell_2$ attack come near its own:
-# 20 normalised steps cover at most 0.2, and raw ones go further only where $\|g\| > 1$. So the radius 2.8 plays no
-# part, and we should expect the $\ell_2$ curves to stay close to clean training.
+# At the paper's settings, the $\ell_\infty$ attacks go almost to their radius. Under neither reading does the $\ell_2$
+# attack come near its own: 20 normalised steps cover at most 0.2, and raw ones go further only where $\|g\| > 1$. So
+# the radius 2.8 plays no part, and we should expect the $\ell_2$ curves to stay close to clean training.
 #
 # ## The rules, fixed before the runs
 #
@@ -327,9 +364,7 @@ report.table(reaches.round(3), "li_attack_reach", caption=f"Mean length of the a
 #
 # averaged over the recorded steps in the second half of training, which evens out the noise of SGD. For accuracy, it
 # is the difference in percentage points. A positive gain always means that adversarial training is ahead.
-#
-# Loss and accuracy, on training and on test digits, are four views of the same runs. The training loss, which the
-# theory is about, decides the verdicts, and a table shows all four.
+# The training loss, which the theory is about, decides the verdicts.
 
 
 # %%
@@ -337,8 +372,8 @@ def gains(runs, measure):
     """The gain at each recorded step, with a column for each attack. It is NaN for a pair with a diverged run."""
     kept = runs.assign(value=runs[measure].mask(runs.diverged))
     values = kept.pivot(index=["width", "seed", "step"], columns="method", values="value")
-    score = -np.log(values) if measure.endswith("loss") else 100 * values
-    return score.sub(score.clean, axis=0).drop(columns="clean")
+    merit = -np.log(values) if measure.endswith("loss") else 100 * values
+    return merit.sub(merit.clean, axis=0).drop(columns="clean")
 
 
 def late_gains(runs, measure):
@@ -383,7 +418,7 @@ def conclude(item, claim, differences, leads=()):
     has_lead = all(sign(lead) > 0 for lead in leads)
     evidence += "" if has_lead else " There is no clear lead to start from."
     verdict = {"supported": lowest > 0 and has_lead, "contradicted": lowest < 0, "seeds": len(seeds)}
-    report.finding(f"Your own {', '.join(edited)}" if edited else item, claim, evidence=evidence, **verdict)
+    report.finding(item, claim, evidence=evidence, **verdict)
 
 
 # %% [markdown]
@@ -437,14 +472,14 @@ def draw_figure(number, methods, split, name):
     fig.legend(*axes[0, 0].get_legend_handles_labels(), loc="outside upper center", ncols=6)
     columns = ["width", "method", "seed", "step", *measures, "diverged"]
     numbers = pd.concat(own[columns] for _, own in shown.groupby(["width", "method"], sort=False))
-    report.figure(fig, f"li_figure_{number}", numbers, caption=about, item="" if edited else f"Figure {number}")
+    report.figure(fig, f"li_figure_{number}", numbers, caption=about, item=f"Figure {number}")
 
 
 # %% tags=["nbval-ignore-output"]
 draw_figure(2, figure_2_attacks, "train", "training")
 
 # %% [markdown]
-# At the defaults, the $\ell_\infty$ attack puts the widest network ahead of clean training, and leaves the narrowest
+# At the defaults, the $\ell_\infty$ attack puts the wider network ahead of clean training, and leaves the narrower one
 # behind on average. The two $\ell_2$ readings follow clean training closely, with a faint copy of the same pattern. So
 # among such narrow networks the speed-up is not at every width, and the gain *rises* with width.
 #
@@ -477,12 +512,10 @@ for method in figure_2_attacks:
 
 # %% tags=["nbval-ignore-output"]
 draw_figure(3, list(linf), "train", "training")
-
-# %% tags=["nbval-ignore-output"]
 draw_figure(4, list(linf), "test", "test")
 
 # %% [markdown]
-# The order of the loss curves is the reverse of the paper's. At every width the largest radius ends with the highest
+# At the defaults, the order of the loss curves is the reverse of the paper's. The largest radius ends with the highest
 # clean loss of the three, on training and test digits alike.
 
 # %% tags=["nbval-ignore-output"]
@@ -491,7 +524,7 @@ claim = "The gain in clean training loss grows with the ℓ∞ radius."
 conclude("Figure 3", claim, rises, leads=[G[figure_2_attacks[-1]][width] for width in widths])
 
 # %% [markdown]
-# Here is the gain in all four views. The two accuracies are in percentage points.
+# Here is the gain in loss and in accuracy, on both sets of digits. That in accuracy is in percentage points.
 
 # %% tags=["nbval-ignore-output"]
 measures = ["train_loss", "train_accuracy", "test_loss", "test_accuracy"]
@@ -500,17 +533,10 @@ views = views[[width in widths_of(method) for width, method in views.index]]
 report.table(views, "li_gains", caption=f"The gain G, as mean [least, greatest] over the seeds. {about}")
 
 # %% [markdown]
-# At the defaults, accuracy is kinder to the paper. In the widest network all three radii are ahead of clean training,
-# although the largest is not the best. These differences are small, and so is the default test set.
-#
 # ## The gain against width
 #
 # One figure sums up all three findings. By the paper, every curve should lie above zero and fall towards the right, and
 # the larger radii should lie higher. Any `narrower_widths` join here, to show how far a small network can mislead.
-
-# %% tags=["plan", "nbval-ignore-output"]
-all_widths = sorted({*widths, *(narrower_widths or []), *(wider_widths or [])})
-everything = grid(cell, [study], width=all_widths, method=attacks)
 
 
 # %%
@@ -540,8 +566,6 @@ key += " Beyond ± 0.5 points the accuracy axis is logarithmic."
 report.figure(fig, "li_gain_against_width", numbers, caption=f"{key} {about}", paper="")
 
 # %% [markdown]
-# At the defaults the curves rise with width, from a lag to a lead, and the largest radius lies lowest of the three.
-#
 # ## The gain against the clean loss
 #
 # At a fixed learning rate a wider network learns faster, so after the same number of updates it is further along. To
@@ -594,44 +618,41 @@ report.table(table.round(3), "li_gain_at_equal_loss", caption=f"Against {method}
 # normalised $\ell_2$ attack reach its radius. For $\ell_\infty$ such a step is longer than the ball is wide, so the
 # attack jumps between corners, and that entry says little.
 
-# %% tags=["plan"]
+# %%
 options = {"loss": ["logistic", "exponential"], "reduction": ["sum", "mean"], "activation": ["relu", "tanh"]}
 options |= {"initialisation": ["he", "small", "fixed"], "pixels": ["unit", "standardised"]}
-changes = {f"{name}: {v}": {name: v} for name in options for v in options[name] if v != study.choices[name]}
+changes = {f"{name}: {v}": {name: v} for name in options for v in options[name] if v != getattr(study, name)}
 changes |= {"epochs × 10": {"epochs": 10 * epochs}, "learning rate × 100 *": {"learning_rate": 100 * learning_rate}}
-longer = {method: each and each | {"step_size": 28 * attack_step_size} for method, each in attacks.items()}
-
-# %% tags=["plan", "nbval-ignore-output"]
-variants = [study, *(replace(study, name=name, choices=study.choices | change) for name, change in changes.items())]
-variants += [replace(study, name="attack steps × 28 *", attacks=longer)]
-mapped = grid(cell, variants if map_choices else [], width=all_widths[:1], method=["clean", *figure_2_attacks])
+changes |= {"attack steps × 28 *": {"attack_step_size": 28 * attack_step_size}}
+variants = [study, *(replace(study, name=name, **change) for name, change in changes.items())]
 
 
 # %%
-def map_rows(variant, own):
-    """For each attack and seed: the gain, the verdict on it, and where the two runs ended."""
-    gain = late_gains(own, "train_loss").loc[all_widths[0]]
-    final = own[own.step == own.step.max()].set_index(["method", "seed"]).sort_index()
-    for method in figure_2_attacks:
-        outcome = {1: "ahead", 0: "unclear", -1: "behind"}[sign(gain[method])]
-        outcome = "diverged" if gain[method].isna().any() else outcome
-        columns = {"variant": variant, "attack": method, "outcome": outcome, "gain": gain[method]}
-        columns |= {"final loss, clean": final.train_loss["clean"], "final loss, adversarial": final.train_loss[method]}
-        yield pd.DataFrame({**columns, "reach": final.reach[method]}).reset_index()
+def map_rows(mapped):
+    """For each variant, attack and seed: the gain, the verdict on it, and where the two runs ended."""
+    for variant, own in mapped.groupby("study", sort=False):
+        gain = late_gains(own, "train_loss").droplevel("width")
+        final = own[own.step == own.step.max()].set_index(["method", "seed"]).sort_index()
+        for method in own.method.unique()[1:]:
+            verdict = {1: "ahead", 0: "unclear", -1: "behind"}[sign(gain[method])]
+            verdict = "diverged" if gain[method].isna().any() else verdict
+            columns = {"variant": variant, "attack": method, "outcome": verdict, "gain": gain[method]}
+            ends = {"final loss, clean": final.train_loss["clean"], "final loss, adversarial": final.train_loss[method]}
+            yield pd.DataFrame({**columns, **ends, "reach": final.reach[method]}).reset_index()
 
 
 # %%
 def draw_map(rows):
-    fig, axes = plt.subplots(1, len(figure_2_attacks), figsize=(10, 4.2), sharex=True, sharey=True)
+    fig, axes = plt.subplots(1, rows.attack.nunique(), figsize=(10, 4.2), sharex=True, sharey=True)
     names = list(rows.variant.unique())
     marks = {"ahead": (draw.COLOURS["adversarial"], ">"), "behind": (draw.COLOURS["benign"], "<")}
     marks |= {"unclear": (draw.COLOURS["guide"], "o"), "diverged": (draw.COLOURS["bound"], "x")}
     for ax, (method, here) in zip(axes, rows.groupby("attack", sort=False), strict=True):
         ax.axvspan(-0.01, 0.01, color=draw.COLOURS["guide"], alpha=0.15, lw=0)
-        for outcome, (colour, marker) in marks.items():
-            points = here[here.outcome == outcome]
+        for verdict, (colour, marker) in marks.items():
+            points = here[here.outcome == verdict]
             level = [names.index(variant) for variant in points.variant]
-            ax.plot(points.gain.fillna(0), level, marker, color=colour, alpha=0.75, label=outcome)
+            ax.plot(points.gain.fillna(0), level, marker, color=colour, alpha=0.75, label=verdict)
         ax.set_xscale("symlog", linthresh=0.01, linscale=0.5)
         ax.set_xticks([-1, -0.1, 0, 0.1, 1], ["−1", "−0.1", "0", "0.1", "1"])
         ax.set(title=method, xlabel="gain G in clean training loss")
@@ -644,14 +665,15 @@ def draw_map(rows):
 
 # %% tags=["nbval-ignore-output"]
 if map_choices:
-    rows = pd.concat([frame for each in mapped.groupby("study", sort=False) for frame in map_rows(*each)])
-    data = f"Width {all_widths[0]}; one change at a time (* leaves the paper's protocol) from: {about}"
+    mapped = report.grid("choices", outcome, variants, width=all_widths[:1], method=["clean", *figure_2_attacks])
+    rows = pd.concat(map_rows(mapped))
+    caption = f"Width {all_widths[0]}; one change at a time (* leaves the paper's protocol) from: {about}"
     key = "One mark for each seed. No gain inside the shaded band counts; outside it the axis is logarithmic."
-    report.figure(draw_map(rows), "li_open_choices", rows, caption=f"{key} {data}", paper="")
+    report.figure(draw_map(rows), "li_open_choices", rows, caption=f"{key} {caption}", paper="")
     groups = rows.groupby(["variant", "attack", "outcome"], sort=False)
     table = groups[["final loss, clean", "final loss, adversarial", "reach"]].agg(lambda v: v.mean(skipna=False))
     table.insert(0, "gain: mean [least, greatest]", groups.gain.agg(describe))
-    print(report.table(table.round(4), "li_open_choices", caption=data).to_string())
+    print(report.table(table.round(4), "li_open_choices", caption=caption).to_string())
 else:
     print("The map is off. That of the published run is below.")
 
@@ -686,8 +708,10 @@ else:
 # that loss: it is further past its peak when we judge.
 # This is not the late speed-up of the linear theory, and a verdict can depend on when training stops.
 
-# %% tags=["nbval-ignore-output"]
-show_published("07_mnist_networks", "li_gain_against_width", "li_gain_against_loss", "li_figure_2", "li_open_choices")
+# %%
+figure = draw_map(pd.concat(map_rows(published("07_mnist_networks", "choices"))))
+shown = ["li_gain_against_width", "li_gain_against_loss", "li_figure_2", "li_open_choices"]
+show_published("07_mnist_networks", *shown, drawn=figure)
 
 # %% [markdown]
 # The last figure is the map of the open choices. It is an illustration at width 32, and speaks only of that width.

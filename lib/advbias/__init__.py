@@ -18,10 +18,12 @@ from advbias.kernels.predict import kernel_predict
 from advbias.linear.descent import gdat
 from advbias.linear.margins import max_margin, robust_svm
 from advbias.nets.dynamics import centered, linearized
+from advbias.nets.job import DivergenceWarning
 from advbias.nets.surrogates import centered_surrogate, soft_gate_relu
 from advbias.nets.training import train
 
 __all__ = [
+    "DivergenceWarning",
     "GradientMaskingWarning",
     "centered",
     "centered_surrogate",

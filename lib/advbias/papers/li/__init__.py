@@ -10,11 +10,13 @@ from advbias.papers.li import points
 from advbias.papers.li.points import four_points
 from advbias.papers.li.problem import Problem, direction_error
 from advbias.papers.li.theorems import convergence, l2, lq
+from advbias.papers.li.two_digits import TwoDigits
 
 __all__ = [
     "SOLVER",
     "SOLVER_DIRECTION",
     "Problem",
+    "TwoDigits",
     "cone_norm",
     "convergence",
     "direction_error",
