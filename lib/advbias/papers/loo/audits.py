@@ -82,7 +82,7 @@ def line(study: "Study", child: Trained, gate_slope: float, hs: Sequence[float],
     direction = (study.attacked(child.parent)[image] - x[image]).ravel()
     shares, labels = np.linspace(0, 1, points, dtype=np.float32), np.full(points, y[image], np.int32)
     places = x[image].ravel() + shares[:, None] * direction
-    guides = {"model": child, **surrogates(study, child, gate_slope, hs)}
+    guides: dict[str, Model] = {"model": child, **surrogates(study, child, gate_slope, hs)}
     guides.pop("parent", None)  # Its logits have another scale.
     # As an audit on a CPU wraps them, so that its compiled programs serve here too.
     wrapped = {name: Classifier(Partial(retraced(each)), x[image], 32, True) for name, each in guides.items()}
