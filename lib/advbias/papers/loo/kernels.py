@@ -7,20 +7,24 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from advbias.kernels.metrics import effective_rank, kernel_distance, kernel_specialization, kernel_velocity
-from advbias.notebook.work.machine import kernel_memory_gb
 from advbias.papers.loo.trained import Trained
 
 if TYPE_CHECKING:
     from advbias.papers.loo.study import Study
 
 
-def kernel(study: "Study", at: Trained) -> dict[str, np.ndarray]:
-    """The `mean` of the class kernels on `kernel_images`, (n, n), and their `specialization` matrix, (C, C)."""
-    x, y = study.kernel_images(at.seed)
-    options: dict[str, Any] = {"outputs": "per_class", "memory_gb": kernel_memory_gb(on_cpu=2), "label": at.name}
-    kernels = study.store.empirical_ntk(at.frozen, at.anchor, x, **options)
+def class_kernels(study: "Study", at: Trained) -> np.ndarray:
+    """The kernel of each class on `kernel_images`, (C, n, n)."""
+    x, _ = study.kernel_images(at.seed)
+    kernels = study.store.empirical_ntk(at.frozen, at.anchor, x, outputs="per_class", label=at.name)
     if not np.isfinite(kernels).all():
         raise FloatingPointError("the kernel overflows")
+    return kernels
+
+
+def kernel(study: "Study", at: Trained) -> dict[str, np.ndarray]:
+    """The `mean` of the class kernels, (n, n), and their `specialization` matrix, (C, C)."""
+    kernels, (_, y) = class_kernels(study, at), study.kernel_images(at.seed)
     return {"mean": kernels.mean(axis=0), "specialization": kernel_specialization(kernels, y)}
 
 
@@ -52,5 +56,5 @@ def evolution(study: "Study", parent: Trained) -> dict[str, Any]:
 def eigenvectors(study: "Study", at: Trained, output: int, count: int, steps: int, step_size: float) -> dict[str, Any]:
     """The fields of `advbias.eigenvector_images`, on `kernel_images`."""
     options: dict[str, Any] = {"output": output, "count": count, "steps": steps, "step_size": step_size}
-    options |= {"memory_gb": kernel_memory_gb(on_cpu=4), "label": at.name}
-    return asdict(study.store.eigenvector_images(at.frozen, at.anchor, study.kernel_images(at.seed)[0], **options))
+    x, _ = study.kernel_images(at.seed)
+    return asdict(study.store.eigenvector_images(at.frozen, at.anchor, x, label=at.name, **options))

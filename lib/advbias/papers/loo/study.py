@@ -253,12 +253,8 @@ class Study:
         """This study's part of a grid over several."""
         return runs[runs.study == self.name].drop(columns="study")
 
-    kernel, distance, evolution, eigenvectors = (
-        kernels.kernel,
-        kernels.distance,
-        kernels.evolution,
-        kernels.eigenvectors,
-    )
+    class_kernels, kernel, distance = kernels.class_kernels, kernels.kernel, kernels.distance
+    evolution, eigenvectors = kernels.evolution, kernels.eigenvectors
     surrogates, audit, worst_case, line = audits.surrogates, audits.audit, audits.worst_case, audits.line
     items, caption, beside_published = published.items, published.caption, published.beside_published
     published = published.published
