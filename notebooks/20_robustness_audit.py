@@ -339,7 +339,7 @@ def cell(measure, study, seed, kernel, training):
 
 # %% [markdown]
 # A large run takes hours, and may be stopped. With `headline_first`, the three models that decide most come first, and
-# the table `audit_headline` gains a row as each is done. One that diverges waits for the full table.
+# each prints its row of `audit_headline` when done. One that diverges waits for the full table.
 
 # %%
 done = []
@@ -349,6 +349,7 @@ for seed, (kernel, training) in product(study.seeds, [BEST, ORDINARY, INHERITED]
         done.append(report.grid(f"headline_{seed}_{kernel}", partial(cell, full_audit), [one], **labels))
         so_far = pd.concat(done)[["kernel", "training", "seed", "diverged", "clean", "robust", "worst"]]
         report.table(so_far, "audit_headline", caption=study.caption("second stage", "attack"))
+        print(so_far.tail(1).to_string(index=False))
 
 # %% tags=["nbval-ignore-output"]
 ALL_KERNELS = ["none", *KERNELS, "benign, SiLU", "adversarial, SiLU"]
@@ -448,7 +449,7 @@ report.table(table, "audit_equal_effort", caption=caption)
 
 # %% tags=["nbval-ignore-output"]
 def line(study, child):
-    return study.line(child, gate_slope, difference_steps, line_points)
+    return study.line(child, gate_slope, difference_steps, line_points, guides=surrogates(study, child))
 
 
 first_seed = replace(study, seeds=study.seeds[:1])

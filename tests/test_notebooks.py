@@ -158,7 +158,7 @@ def test_the_laptop_profile_spends_its_seeds_on_the_main_setting(monkeypatch, gi
 
 def test_a_rebuilt_notebook_keeps_its_warnings_but_no_trace_of_progress_bars(tmp_path):
     script = tmp_path / "slow.py"
-    bar = "import sys\nfrom tqdm import tqdm\nfor _ in tqdm(range(3), leave=False):\n    pass"
+    bar = "import sys\nfrom tqdm import tqdm\nfor _ in tqdm(range(3), leave=False):\n    [*tqdm('ab', leave=False)]"
     script.write_text(f"# %%\n{bar}\n\n# %%\nprint('careful', file=sys.stderr)\n")
     rebuild(script)
     cells = nbformat.read(script.with_suffix(".ipynb"), as_version=4).cells

@@ -23,8 +23,8 @@ _GAPS = (0.25, 0.02, 0.0001)
 Outputs = Callable[[Batch], np.ndarray]  # A row for each example of a batch.
 
 
-class NoOutputs(ValueError):
-    """The model gives only NaN, so nothing can be compared."""
+class NoOutputs(ValueError, FloatingPointError):
+    """The model gives NaN, so nothing can be compared. A grid counts such a case as diverged."""
 
 
 def couples_examples(model: Model, x: Batch, *, places_count: bool = True) -> bool:

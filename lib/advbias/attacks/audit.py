@@ -22,6 +22,7 @@ from advbias.attacks.masking import WHITE_BOX, GradientMaskingWarning, gradient_
 from advbias.attacks.region import Region
 from advbias.attacks.search import Search, margins
 from advbias.attacks.square import square
+from advbias.independence import NoOutputs
 from advbias.models import Model, check_labels, insists_on, widened
 
 Attack = Callable[[Search, np.random.Generator], None]
@@ -225,7 +226,7 @@ def _check_models(model: Classifier, guides: Guides, chosen: Sequence[str], z: n
         if guide.classes != model.classes:
             raise ValueError(f"{title} has {guide.classes} classes, but the model has {model.classes}")
         if (wrong := np.isnan(guide.own_logits(z)).any(axis=1)).any():
-            raise ValueError(
+            raise NoOutputs(
                 f"{title} gives NaN for {wrong.sum()} of the {len(z)} inputs, before any attack; "
                 "look for NaN in its weights"
             )

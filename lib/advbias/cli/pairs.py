@@ -93,8 +93,8 @@ def _joined(outputs: list[NotebookNode]) -> list[NotebookNode]:
             joined[-1].text += output.text
         else:
             joined.append(output)
-    # On a slow machine a progress bar appears, and then erases itself.
-    errors = re.sub(r".*\r(?!\n)", "", "".join(each.text for each in outputs if each.get("name") == "stderr"))
+    # On a slow machine a progress bar appears, and then erases itself. A nested one also moves the cursor up.
+    errors = re.sub(r".*\r(?!\n)|\x1b\[A", "", "".join(each.text for each in outputs if each.get("name") == "stderr"))
     return joined + [nbformat.v4.new_output("stream", name="stderr", text=errors)] * bool(errors.strip())
 
 

@@ -66,3 +66,11 @@ def test_the_smooth_twin_and_the_soft_gates_reach_into_checkpoint(tmp_path):
 def test_a_bad_ingredient_is_named(tmp_path, ingredients, cause):
     with pytest.raises((ValueError, TypeError), match=cause):
         mine(tmp_path, **ingredients).parent("benign", 0)
+
+
+def test_finite_weights_whose_logits_overflow_count_as_diverged(tmp_path):
+    def cell(study, seed, size):
+        net = Network(None, lambda w, x: jnp.exp(x.reshape(len(x), -1) @ w) * 0)
+        return study.accuracy(loo.Trained(net, jnp.full((16, 2), size), {}))
+
+    assert grid(cell, [mine(tmp_path)], size=[1.0, 1e3]).diverged.tolist() == [False, True]

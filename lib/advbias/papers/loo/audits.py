@@ -69,11 +69,14 @@ def worst_case(study: "Study", model: Trained, gate_slope: float, hs: Sequence[f
     return found | {"worst": left}
 
 
-def line(study: "Study", child: Trained, gate_slope: float, hs: Sequence[float], points: int) -> dict[str, Any]:
+def line(
+    study: "Study", child: Trained, gate_slope: float, hs: Sequence[float], points: int, guides: Any = None
+) -> dict[str, Any]:
     """The true class's `margin`, at so many places on the way from one image to the one that fools the child's parent.
 
     The image is the first that the child gets right. `slope:NAME` is the margin's derivative along the line, by
     automatic differentiation of the `model` or of a surrogate. Each has shape (points,), as has `share`, of the way.
+    `guides` are surrogates of your own, by name, in place of the study's.
     """
     if child.parent is None:
         raise ValueError(f"{child} has no parent; pass a model from study.child")
@@ -82,7 +85,7 @@ def line(study: "Study", child: Trained, gate_slope: float, hs: Sequence[float],
     direction = (study.attacked(child.parent)[image] - x[image]).ravel()
     shares, labels = np.linspace(0, 1, points, dtype=np.float32), np.full(points, y[image], np.int32)
     places = x[image].ravel() + shares[:, None] * direction
-    guides: dict[str, Model] = {"model": child, **surrogates(study, child, gate_slope, hs)}
+    guides = {"model": child, **(surrogates(study, child, gate_slope, hs) if guides is None else guides)}
     guides.pop("parent", None)  # Its logits have another scale.
     # As an audit on a CPU wraps them, so that its compiled programs serve here too.
     wrapped = {name: Classifier(Partial(retraced(each)), x[image], 32, True) for name, each in guides.items()}
