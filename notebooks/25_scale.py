@@ -388,8 +388,9 @@ def draw_curves(runs, across, title):
             ax.plot(by_seed, ".", color=COLOURS[measure], markersize=5, clip_on=False)
             if across == "epoch" and measure != "clean":
                 ax.axhline(runs[runs.model == ORDINARY][measure].mean(), color=COLOURS[measure], ls="--", lw=0.8)
-        ax.set(title=model.replace(", ", ",\n"), xlabel="child's epochs" if across == "epoch" else "width")
-    fig.axes[0].set(ylabel="test accuracy (%)", ylim=(0, None))
+        axis = {"xlabel": "child's epochs"} if across == "epoch" else {"xlabel": "width", "xticks": by_seed.index}
+        ax.set(title=model.replace(", ", ",\n"), **axis)
+    fig.axes[0].set(ylabel="test accuracy (%)", ylim=(-2, None))
     if across == "epoch":
         fig.axes[0].plot([], "k--", lw=0.8, label="the ordinary network")
     fig.legend(*fig.axes[0].get_legend_handles_labels(), loc="outside upper center", ncols=4, title=title)

@@ -71,7 +71,6 @@ all:
   queries: 1000
 
 21_wide_networks:
-  widths: [32, 128, 512, 2048]
   train_size: 256
   margin_sizes: [100, 400, 2000]
 
@@ -83,36 +82,10 @@ all:
   pixels: 64
   seeds: [0, 1, 2]
 
-25_pretrained_audit:
-  pretrained: true
-  datasets: [cifar10]
-  eps: [4/255]
-  seeds: [0, 1, 2]
-  train_size: 14976  # Whole batches: a shorter last one would be compiled apart.
-  pooling: 1
-  epochs: 4  # For the adversarial parent, this costs about as much as the best recipe's second stage.
-  second_epochs: 1.5
-  stops: [0.25, 2]
-  batch_size: 128
-  learning_rate: 0.005
-  clean_update: false
-  test_size: 1024
-  test_attack_steps: 20
-  queries: 200
-
-26_masking_and_width:
-  widths: [32, 128, 512, 2048]
-  seeds: [0, 1, 2]
-  train_size: 512
-  rounds: 4
-  test_size: 512
-  test_attack_steps: 20
-  queries: 100
-
-27_longer_and_wider:
+25_scale:
   <<: *parent
-  datasets: [cifar10]
-  eps: [4/255]
+  dataset: cifar10
+  eps: 4/255
   seeds: [0, 1, 2]
   pooling: 2
   attack_steps: 3
@@ -124,3 +97,32 @@ all:
   widths: [8, 16, 32]
   wide_second_epochs: 3
   wide_test_size: 512
+
+25_scale/pretrained:
+  pretrained: true
+  dataset: cifar10
+  eps: 4/255
+  seeds: [0, 1, 2]
+  train_size: 14976  # Whole batches: a shorter last one would be compiled apart.
+  pooling: 1
+  epochs: 4  # For the adversarial parent, this costs about as much as the best recipe's second stage.
+  second_epochs: 1.5
+  stops: [0.375, 3]
+  batch_size: 128
+  fine_tuning_rate: 0.005
+  clean_update: false
+  test_size: 1024
+  test_attack_steps: 20
+  queries: 200
+  followed: [best]
+  others: [inherited, plain, best_probe, inherited_probe]
+  widths: null
+
+26_masking_and_width:
+  widths: [32, 128, 512, 2048]
+  seeds: [0, 1, 2]
+  train_size: 512
+  rounds: 4
+  test_size: 512
+  test_attack_steps: 20
+  queries: 100

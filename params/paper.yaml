@@ -72,7 +72,6 @@ all:
   difference_steps: [0.03, 0.1, 0.3]
 
 21_wide_networks:  # Only the widths of the hidden layer's margin come from a paper.
-  widths: [64, 256, 1024, 4096, 16384]
   train_size: 1024
   feature_width: 1024
   margin_sizes: [400, 2000, 8000]
@@ -85,38 +84,10 @@ all:
   pixels: 224
   seeds: [0, 1, 2]
 
-25_pretrained_audit:  # From neither paper. It has the paper's data, attacks and second stage.
-  pretrained: true
-  datasets: [cifar10]
-  eps: [4/255]
-  seeds: [0, 1, 2]
-  train_size: 50000
-  pooling: 1
-  epochs: 30
-  second_epochs: 100
-  batch_size: 128
-  learning_rate: 0.005
-  attack_steps: 20
-  stops: [0.01, 0.03, 0.1, 0.3]
-  test_size: 1000
-  test_attack_steps: 100
-  targets: 9
-  queries: 5000
-  difference_steps: [0.03, 0.1, 0.3]
-
-26_masking_and_width:  # From neither paper.
-  widths: [32, 128, 512, 2048, 8192]
-  seeds: [0, 1, 2]
-  train_size: 1024
-  rounds: 10
-  test_size: 1000
-  test_attack_steps: 100
-  queries: 5000
-
-27_longer_and_wider:  # From neither paper. Its first question has the paper's network and training.
+25_scale:  # From neither paper. Its longer training has the paper's network and training.
   <<: *parent
-  datasets: [cifar10]
-  eps: [4/255]
+  dataset: cifar10
+  eps: 4/255
   seeds: [0, 1, 2]
   second_epochs: 100
   stops: [1, 3, 10, 30]
@@ -128,3 +99,34 @@ all:
   widths: [8, 16, 32, 64]
   wide_second_epochs: 100
   wide_test_size: 1000
+
+25_scale/pretrained:  # From neither paper. It has the paper's data, attacks and second stage.
+  pretrained: true
+  dataset: cifar10
+  eps: 4/255
+  seeds: [0, 1, 2]
+  train_size: 50000
+  pooling: 1
+  epochs: 30
+  second_epochs: 100
+  batch_size: 128
+  fine_tuning_rate: 0.005
+  attack_steps: 20
+  stops: [1, 3, 10, 30]
+  test_size: 1000
+  test_attack_steps: 100
+  targets: 9
+  queries: 5000
+  difference_steps: [0.03, 0.1, 0.3]
+  followed: [best]
+  others: [inherited, plain, best_probe, inherited_probe]
+  widths: null
+
+26_masking_and_width:  # From neither paper.
+  widths: [32, 128, 512, 2048, 8192]
+  seeds: [0, 1, 2]
+  train_size: 1024
+  rounds: 10
+  test_size: 1000
+  test_attack_steps: 100
+  queries: 5000

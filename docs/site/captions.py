@@ -34,7 +34,6 @@ _TOPICS = {
     "li_gain_at_equal_loss": "How far adversarial training is ahead at the same clean loss",
     "li_gains": "How far adversarial training is ahead",
     "loo_movement_and_robustness": "Robust accuracy against the kernel's distance from the parent's",
-    "pretrained_audit": "Accuracy of a fine-tuned network and its children, under PGD and in the worst case",
     "pretrained_kernel": "Accuracy on new labels, from a network's kernel and from its features",
     "width_gaps": "Accuracy under PGD and in the worst case, against the network's width",
 }

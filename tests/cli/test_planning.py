@@ -1,6 +1,7 @@
 """All that `advbias run` and `advbias list` do before a kernel starts."""
 
 import math
+import re
 from pathlib import Path
 
 import pytest
@@ -104,6 +105,7 @@ def test_yaml_as_people_save_it(project, started, text):
         ("01", "02_b: {epz: 3}", "section 02_b: unknown parameter epz"),
         ("", "02_bb: {eps: 3}", "section 02_bb is none of: 01_a, 02_b, all"),
         ("", "al: {eps: 3}", "section al"),
+        ("", "02_b/big: {eps: 3}", "needs a notebook with `run_name`"),
         ("", "eps: 3", "indented under"),
         ("", "- 3", "indented under"),
         ("", "all:\n  eps: 1\n  eps: 2", "eps is set twice"),
@@ -141,7 +143,7 @@ def test_a_section_for_a_shipped_notebook_that_the_user_did_not_keep_is_skipped(
 
 
 @pytest.mark.parametrize(
-    ("section", "code"), [("10_deleted", 0), ("25_pretrained_audit", 0), ("25_scael", 2), ("26_scale", 2), ("25_s", 2)]
+    ("section", "code"), [("10_deleted", 0), ("10_deleted/big", 0), ("25_scael", 2), ("26_scale", 2), ("25_s", 2)]
 )
 def test_a_profile_outlives_a_notebook_but_not_a_misspelling(project, started, section, code):
     project.notebook("24_pretrained_model")
@@ -149,6 +151,15 @@ def test_a_profile_outlives_a_notebook_but_not_a_misspelling(project, started, s
     project.write("mine.yaml", f"{section}: {{eps: 8}}")
     result = project.advbias("run --profile mine.yaml")
     assert result.exit_code == code and ("is skipped" in result.stderr) == (code == 0)
+
+
+def test_a_notebook_runs_once_for_each_of_its_sections(project, started):
+    project.notebook("01_a", parameters="n: Count = 1\nm: Count = 1\nrun_name: Tag | None = None")
+    project.write("mine.yaml", "all: {m: 2}\n01_a: {n: 3}\n01_a/big: {m: 4}")
+    project.advbias("run --profile mine.yaml")
+    assert started == {"01_a": {"n": 3, "m": 2, "run_name": None}, "01_a-big": {"n": 1, "m": 4, "run_name": "big"}}
+    project.write("mine.yaml", "01_a/../up: {m: 4}")
+    assert "it goes into file names" in project.advbias("run --profile mine.yaml").stderr
 
 
 def test_a_notebook_run_by_path_gets_its_section(project, started):
@@ -167,7 +178,7 @@ def test_a_format_1_profile_opens_whole_on_the_projects_notebooks(project, start
     monkeypatch.setattr(cli.schedule, "run_all", lambda planned, *_, **__: jobs.extend(planned))
     (project.root / ".venv-peers").mkdir()
     result = project.advbias(f"run --profile '{profile}'")
-    assert result.exit_code == 0 and jobs, result.stderr
+    assert result.exit_code == 0 and jobs and not re.search(r"section 2\w+ is skipped", result.stderr), result.stderr
     sections = catalogue.read_profile(str(profile))[1]
     for job in (each for each in jobs if "epochs" in sections.get(each.notebook.name, {})):
         assert job.parameters["epochs"] == float(sections[job.notebook.name]["epochs"])

@@ -1,15 +1,17 @@
 """The pretrained network of notebooks 24 and 25. Notebook 24's meets PyTorch's in tests/test_pytorch.py."""
 
 import ast
+import hashlib
 from pathlib import Path
 
 import jax
-import jupytext
 import numpy as np
 import pytest
 from safetensors.numpy import save_file
 
 import advbias
+from advbias.notebook import Images, Network
+from advbias.papers import loo
 
 SCRIPT = Path(__file__).parents[2] / "notebooks/24_pretrained_model.py"
 WEIGHTS = {name: np.ones(2, np.float16) for name in ("conv1.weight", "bn1.running_var", "layer1.0.conv2.weight")}
@@ -29,7 +31,7 @@ def page():
 
 
 def test_notebook_25_has_the_same_network_and_in_training_the_statistics_of_its_batch(page):
-    rng, tuning = np.random.default_rng(0), definitions(SCRIPT.with_name("25_pretrained_audit.py"))
+    rng, tuning = np.random.default_rng(0), definitions(SCRIPT.with_name("25_scale.py"))
     saved = {
         name: a if a.ndim == 4 else np.float32(rng.uniform(0.5, 1.5, a.shape)) for name, a in page["stand_in"]().items()
     }
@@ -46,20 +48,17 @@ def test_notebook_25_has_the_same_network_and_in_training_the_statistics_of_its_
         np.testing.assert_allclose(net(w, x, averaged, True)[0], in_training, rtol=1e-6)
 
 
+@pytest.fixture
+def scale():
+    constants = {"REPOSITORY": "some/net", "REVISION": "abc", "DIGEST": "0" * 8, "fine_tuning_rate": 0.005}
+    names = definitions(SCRIPT.with_name("25_scale.py"))
+    names |= constants
+    return names
+
+
 @pytest.mark.parametrize("clean_update", [True, False])
-def test_each_parents_rate_reaches_zero_at_its_last_update(page, clean_update, tmp_path, monkeypatch):
-    saved = {name: np.ascontiguousarray(a) for name, a in page["stand_in"]().items()}
-    save_file(saved | {"fc.weight": np.ones((5, 32))}, tmp_path / "net")
-    monkeypatch.setattr("huggingface_hub.hf_hub_download", lambda *names, revision: tmp_path / "net")
-    given = {"pretrained": True, "clean_update": clean_update, "train_size": 320, "epochs": 4, "out": tmp_path}
-    names = {}
-    for cell in jupytext.read(SCRIPT.with_name("25_pretrained_audit.py")).cells:
-        tags = cell.metadata.get("tags", [])
-        if cell.cell_type == "code" and "case" not in tags and "Report(" not in cell.source:
-            exec(f"from __future__ import annotations\n{cell.source}", names)
-            names |= given if "parameters" in tags else {}
-        if "study_of" in names:
-            break
+def test_each_parents_rate_reaches_zero_at_its_last_update(scale, clean_update, tmp_path):
+    (study,) = loo.studies({"clean_update": clean_update, "train_size": 320, "epochs": 4, "out": tmp_path})
 
     # Under a constant gradient Adam steps by its rate, whose mean over the whole schedule is half of its peak.
     x, y = np.ones((320, 1), np.float32), np.zeros(320, int)
@@ -67,9 +66,41 @@ def test_each_parents_rate_reaches_zero_at_its_last_update(page, clean_update, t
         options = {"loss": lambda outputs, y: -outputs.mean(), "epochs": 4, "batch_size": 32, "key": jax.random.key(0)}
         if kernel == "adversarial":
             options |= {"attack": lambda model, x, y, key: x, "clean_update": clean_update}
-        optimizer = names["study_of"](names["studies"][0], kernel).optimizer
+        optimizer = scale["with_network"](study, "pretrained", kernel).optimizer
         run = advbias.train(lambda w, x: x @ w, np.zeros((1, 2), np.float32), x, y, optimizer=optimizer, **options)
-        np.testing.assert_allclose(run.params, names["learning_rate"] * updates / 2, rtol=1e-3)
+        np.testing.assert_allclose(run.params, scale["fine_tuning_rate"] * updates / 2, rtol=1e-3)
+
+
+def test_the_weights_are_fetched_only_to_start_and_must_be_those_that_the_caption_names(scale, tmp_path, monkeypatch):
+    save_file({"conv1.weight": np.ones((4, 3, 7, 7)), "fc.weight": np.ones((5, 4))}, tmp_path / "net")
+    asked, (study,) = [], loo.studies({"out": tmp_path})
+
+    def hub(repository, name, revision):
+        asked.append((repository, revision))
+        return tmp_path / "net"
+
+    monkeypatch.setattr("huggingface_hub.hf_hub_download", hub)
+    net = scale["with_network"](study, "pretrained").net
+    assert str(net) == "some/net (SHA-256 00000000)" and not asked
+    with pytest.raises(ValueError, match="would name the weights 00000000"):
+        net.init(jax.random.key(0), None)
+    scale["DIGEST"] = hashlib.sha256((tmp_path / "net").read_bytes()).hexdigest()[:8]
+    assert net.init(jax.random.key(0), None)[0]["head"].shape == (4, 10) and set(asked) == {("some/net", "abc")}
+
+
+def test_the_probe_is_the_centered_child_of_the_last_layer_alone(scale, tmp_path):
+    rng = np.random.default_rng(0)
+    x, y = rng.random((32, 2, 2, 1), np.float32), np.arange(32) % 2
+    start = {"body": np.float32(rng.normal(size=(4, 6))), "head": np.float32(rng.normal(size=(6, 2)))}
+    net = Network(lambda key, x: start, lambda w, x: jax.nn.relu(x.reshape(-1, 4) @ w["body"]) @ w["head"])
+    own = {"data": Images("Noise", 2, x, y, x, y), "net": net}
+    (study,) = loo.studies({"batch_size": 8, "out": tmp_path}, lambda data, eps: own)
+    parent = study.parent("benign", 0, epoch=0)
+    g = advbias.centered(lambda head, x: parent.frozen({**start, "head": head}, x), start["head"])
+    schedule = {"optimizer": study.second_optimizer, "epochs": 2, "key": study.key(0, "child")}
+    expected = g(advbias.train(g, start["head"], **study.training("benign"), **schedule).params, x)
+    assert np.abs(expected).max() > 0.01
+    np.testing.assert_allclose(scale["probe"](study, parent, "benign", 2)(x), expected, atol=1e-5)
 
 
 def test_loading_drops_the_old_head_and_the_counters(page, tmp_path):

@@ -9,6 +9,7 @@ from typing import Any
 import jupytext
 import yaml
 
+from advbias.cli.migration import has_moved
 from advbias.notebook.parameters import Parameter, ParameterError, declared
 
 _PACKAGE = Path(__file__).resolve().parents[1]
@@ -93,11 +94,11 @@ class _NoRepeats(yaml.SafeLoader):
 
 def absent(section: str, notebooks: list[Notebook]) -> bool:
     """Whether a profile's section is for a notebook that is not at hand, rather than misspelt."""
-    names = [each.name for each in notebooks]
-    if section in names or not re.fullmatch(r"\d\d_\w+", section):
+    wanted, names = section.partition("/")[0], [each.name for each in notebooks]
+    if wanted in names or has_moved(section, names) or not re.fullmatch(r"\d\d_\w+", wanted):
         return False
-    is_near = get_close_matches(section, names, cutoff=0.8) or any(name.startswith(section) for name in names)
-    return is_shipped(section) or not is_near
+    is_near = get_close_matches(wanted, names, cutoff=0.8) or any(name.startswith(wanted) for name in names)
+    return is_shipped(wanted) or not is_near
 
 
 def _profile_path(name_or_file: str) -> Path:
@@ -111,7 +112,7 @@ def _profile_path(name_or_file: str) -> Path:
 
 
 def read_profile(name_or_file: str) -> tuple[str, dict[str, dict[str, Any]]]:
-    """The profile's name, and its overrides under `all` or a notebook's name."""
+    """The profile's name, and its overrides under `all`, a notebook's name, or NOTEBOOK/RUN_NAME."""
     path = _profile_path(name_or_file)
     try:
         sections = yaml.load(path.read_bytes(), _NoRepeats) or {}

@@ -1,12 +1,13 @@
 """From a profile and the command line to each execution's checked parameters, before any work."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import product
 from pathlib import Path
 from typing import Any
 
 from advbias.cli.catalogue import Notebook
+from advbias.cli.migration import Profile, migrated
 from advbias.notebook.parameters import ParameterError, convert, refuse_unknown
 
 # Every notebook gets these, if it declares them. They say where files lie or work runs, and affect no result.
@@ -26,14 +27,23 @@ class Job:
     made_by: dict[str, Any] | None = None  # and the run that computed them.
 
 
-def plan(
-    notebooks: list[Notebook], chosen: list[Notebook], profile: dict[str, dict[str, Any]], given: dict[str, Any]
-) -> list[Job]:
+def plan(notebooks: list[Notebook], chosen: list[Notebook], profile: Profile, given: dict[str, Any]) -> list[Job]:
     """A notebook's default yields to the profile's `all`, that to its own section, and that to the command line."""
+    profile = migrated(profile, {each.name: each.parameters for each in [*notebooks, *chosen]})
     _check_profile([*notebooks, *chosen], profile)
     switches = profile.get("all", {}).keys() & SWITCHES
     refuse_unknown(given, {*LOCATIONS, *switches, *(name for each in chosen for name in _keys(each))})
-    return [job for each in chosen for job in jobs_of(each, profile.get("all", {}), profile.get(each.name, {}), given)]
+    return [job for each in chosen for job in _runs_of(each, profile, given)]
+
+
+def _runs_of(notebook: Notebook, profile: Profile, given: dict[str, Any]) -> list[Job]:
+    """A notebook runs once for each of its sections. One called NOTEBOOK/NAME has that `run_name`."""
+    jobs = []
+    for section in [each for each in profile if each.partition("/")[0] == notebook.name] or [notebook.name]:
+        named = {"run_name": section.partition("/")[2]} if "/" in section else {}
+        own = jobs_of(notebook, profile.get("all", {}), profile.get(section, {}), given, named)
+        jobs += [replace(job, name="-".join([job.name, *named.values()])) for job in own]
+    return jobs
 
 
 def jobs_of(notebook: Notebook, *layers: dict[str, Any]) -> list[Job]:
@@ -78,13 +88,16 @@ def _is_main(setting: dict[str, Any]) -> bool:
     return setting["dataset"] == "cifar10" and math.isclose(setting.get("eps") or 4 / 255, 4 / 255)
 
 
-def _check_profile(notebooks: list[Notebook], profile: dict[str, dict[str, Any]]) -> None:
+def _check_profile(notebooks: list[Notebook], profile: Profile) -> None:
     valid = {each.name: _keys(each) - {"out"} for each in notebooks}
     valid["all"] = {*LOCATIONS, *SWITCHES, *(name for each in notebooks for name in _keys(each))}
     for section, values in profile.items():
-        if section not in valid:
+        name, is_named, _ = section.partition("/")
+        if name not in valid:
             raise ParameterError(f"the profile's section {section} is none of: {', '.join(sorted(valid))}")
+        if is_named and (name == "all" or "run_name" not in valid[name]):
+            raise ParameterError(f"the profile's section {section} names a run, which needs a notebook with `run_name`")
         try:
-            refuse_unknown(values, valid[section])
+            refuse_unknown(values, valid[name])
         except ParameterError as error:
             raise ParameterError(f"the profile's section {section}: {error}") from None
