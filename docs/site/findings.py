@@ -42,11 +42,14 @@ class Run:
         path = self.out / "tables" / f"{name}.csv"
         return pd.read_csv(path, index_col=list(range(labels)), keep_default_na=False).sort_index()
 
-    def scale(self, figure: str) -> str:
-        """Our part of the figure's caption."""
+    def caption(self, figure: str) -> str:
         index = pd.read_csv(self.out / "index.csv")
         (caption,) = set(index.data[index.artifact == f"figures/{figure}.png"])
-        return caption.partition(" The paper has ")[0]
+        return caption
+
+    def scale(self, figure: str) -> str:
+        """Our part of the figure's caption."""
+        return self.caption(figure).partition(" The paper has ")[0]
 
 
 def degrees(error: float) -> float:

@@ -17,10 +17,10 @@ SCRIPT = Path(__file__).parents[2] / "notebooks/24_pretrained_model.py"
 WEIGHTS = {name: np.ones(2, np.float16) for name in ("conv1.weight", "bn1.running_var", "layer1.0.conv2.weight")}
 
 
-def definitions(script):
-    """A notebook's imports and functions, with nothing run."""
+def definitions(script, **names):
+    """A notebook's imports and functions, with nothing run. `names` stand for its other globals."""
     body = ast.parse(script.read_bytes()).body
-    names, kept = {}, [node for node in body if isinstance(node, ast.Import | ast.ImportFrom | ast.FunctionDef)]
+    kept = [node for node in body if isinstance(node, ast.Import | ast.ImportFrom | ast.FunctionDef)]
     exec(compile(ast.Module(kept, []), script, "exec"), names)
     return names
 
@@ -30,14 +30,14 @@ def page():
     return definitions(SCRIPT)
 
 
-def test_notebook_25_has_the_same_network_and_in_training_the_statistics_of_its_batch(page):
-    rng, tuning = np.random.default_rng(0), definitions(SCRIPT.with_name("25_scale.py"))
+def test_notebook_25_has_the_same_network_and_in_training_the_statistics_of_its_batch(page, scale):
+    rng = np.random.default_rng(0)
     saved = {
         name: a if a.ndim == 4 else np.float32(rng.uniform(0.5, 1.5, a.shape)) for name, a in page["stand_in"]().items()
     }
-    w, state = tuning["start_from"](saved | {"fc.weight": np.ones((5, 32)), "bn1.num_batches_tracked": np.array(7)}, 3)
+    w, state = scale["start_from"](saved | {"fc.weight": np.ones((5, 32)), "bn1.num_batches_tracked": np.array(7)}, 3)
     assert w["head"].shape == (32, 3) and len(w) + len(state) == len(saved) + 1
-    x, net = rng.random((4, 14, 14, 3), np.float32), jax.jit(tuning["resnet"], static_argnums=3)
+    x, net = rng.random((4, 14, 14, 3), np.float32), jax.jit(scale["resnet"], static_argnums=3)
     w["head"], standardised = np.eye(32), np.float32((x - [0.485, 0.456, 0.406]) / [0.229, 0.224, 0.225])
     with jax.default_matmul_precision("highest"):
         expected = jax.jit(page["features"])(saved, standardised)
@@ -50,10 +50,8 @@ def test_notebook_25_has_the_same_network_and_in_training_the_statistics_of_its_
 
 @pytest.fixture
 def scale():
-    constants = {"REPOSITORY": "some/net", "REVISION": "abc", "DIGEST": "0" * 8, "fine_tuning_rate": 0.005}
-    names = definitions(SCRIPT.with_name("25_scale.py"))
-    names |= constants
-    return names
+    hub = {"REPOSITORY": "some/net", "REVISION": "abc", "DIGEST": "0" * 8}
+    return definitions(SCRIPT.with_name("25_scale.py"), **hub, fine_tuning_rate=0.005, NETWORK=None, longer=None)
 
 
 @pytest.mark.parametrize("clean_update", [True, False])
