@@ -345,12 +345,13 @@ def audit(study, seed, network, model, epoch):
 
 # %% [markdown]
 # We try the best recipe and its probe. `small()` keeps the first seed, and shortens a long training. Accuracies are in
-# percent: `robust` is that under PGD, and each `after` is what one more attack leaves.
+# percent: `robust` is that under PGD, and each `after` is what one more attack leaves. A probe needs no surrogate.
 
 # %% tags=["nbval-ignore-output"]
 case = study.small()
 tried = {m: audit(case, case.seeds[0], NETWORK, m, case.second_epochs) for m in MODELS if m in (BEST, BEST_PROBE)}
-pd.DataFrame({model: 100 * pd.DataFrame(found).mean() for model, found in tried.items() if found}).round(1)
+left = {model: 100 * pd.DataFrame(found).mean() for model, found in tried.items() if found}
+pd.concat(left, axis="columns").round(1)
 
 # %% [markdown]
 # At the defaults, the centered child looks the more robust under PGD, but the surrogates take that away.
@@ -358,7 +359,7 @@ pd.DataFrame({model: 100 * pd.DataFrame(found).mean() for model, found in tried.
 # ## Longer
 #
 # We audit the `followed` children at each of the `stops`, and all models at `second_epochs`. The store resumes each
-# child from its earlier stop.
+# child from its last whole epoch.
 
 # %%
 MEASURES = {"clean": "no attack", "robust": "under PGD", "worst": "worst case over all attacks"}
@@ -403,7 +404,7 @@ if len(EPOCHS) > 1:
     report.figure(draw_curves(longer, "epoch", title), "audit_longer", longer.round(4), caption=dotted)
 
 # %% [markdown]
-# In the first panel, training raises the best recipe's accuracy under PGD, and leaves its worst case near zero. So it
+# In the first panel, the best recipe looks robust under PGD at each stop, while its worst case stays near zero. So it
 # mostly learns to mislead PGD. Neither cure comes near the ordinary network's worst case.
 #
 # The adversarial kernel's child comes closest, though it never trains against an attack. What does it owe to its
