@@ -4,8 +4,8 @@
   bundled_digits: false
   allow_cpu: false
   headline_first: true
-  datasets: [cifar10]
-  eps: [4/255]
+  dataset: cifar10
+  eps: 4/255
   seeds: [0, 1, 2]
   train_size: 10000
   pooling: 1

@@ -44,7 +44,7 @@ all:
 
 13_transferability:
   <<: *spawned
-  eps: [4/255]
+  eps: 4/255
 
 14_sgd_versus_centered:
   <<: *tested
@@ -54,7 +54,7 @@ all:
 
 16_seeing_the_kernel:
   <<: *grid
-  eps: [4/255]
+  eps: 4/255
   second_epochs: 3
   kernel_size: 100
   image_steps: 600
@@ -63,9 +63,12 @@ all:
   gallery_size: 100
 
 20_robustness_audit:
-  <<: *tested
-  datasets: [cifar10]
-  eps: [4/255]
+  <<: *parent
+  dataset: cifar10
+  eps: 4/255
+  seeds: [0, 1, 2]
+  seeds_elsewhere: 1
+  second_epochs: 3
   test_size: 256
   test_attack_steps: 100
   queries: 1000

@@ -44,7 +44,7 @@ all:
 
 13_transferability:
   <<: *spawned
-  eps: [4/255]
+  eps: 4/255
 
 14_sgd_versus_centered:
   <<: *tested
@@ -55,7 +55,7 @@ all:
 
 16_seeing_the_kernel:
   <<: *grid
-  eps: [4/255]
+  eps: 4/255
   second_epochs: 100
   kernel_size: 500
   image_steps: 600
