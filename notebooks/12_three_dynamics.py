@@ -272,8 +272,7 @@ report.figure(draw_curves(runs, str(study)), "loo_spawn_epochs", study.rows(runs
 # %% [markdown]
 # The lower row is the paper's point: the same benign training gives a robust model on the late adversarial kernel, and
 # little robustness on the benign one. At the defaults the linearized and the centered curves nearly coincide, so
-# starting from the parent's answers adds little. Both are more accurate than the parent that they came from, and more
-# so the earlier it was stopped.
+# starting from the parent's answers adds little. Both are more accurate than the parent that they came from.
 #
 # The paper's ResNet starts with its last layer at zero. So at $t = 0$ the standard model names one class for every
 # image. No attack can change that, and its "robust" accuracy is just that class's share.

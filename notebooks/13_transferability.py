@@ -204,8 +204,7 @@ print(f"T = {transferability(on_clean.mean(), on_parents.mean(), on_own.mean()):
 
 # %% [markdown]
 # One seed and so few images cannot settle the size of $T$. But each image that survives the child's own attack and
-# falls to the parent's is proof that PGD missed an example. Here are the first few, under the class that the child
-# names.
+# falls to the parent's is proof that PGD missed an example. The first few follow, with the child's answers.
 
 # %% tags=["nbval-ignore-output"]
 missed, found = np.flatnonzero(on_clean & on_own & ~on_parents), np.flatnonzero(on_clean & ~on_own & on_parents)

@@ -176,6 +176,7 @@ DYNAMICS = {"centered": advbias.centered, "centered SGD": centered_sgd, "plain S
 # own, and is tested on their running averages. A network that keeps no statistics has only the first mode.
 #
 # `store.train` is `advbias.train` with a memory, so nothing is trained twice. Given a `state`, it lets that move.
+# SGD may *diverge*, so that its weights overflow. Such a child is not tested, and the notebook goes on without it.
 
 
 # %%
@@ -183,9 +184,11 @@ def fit(study, g, parent, mode, **options):
     options |= {"epochs": study.second_epochs, "key": study.key(parent.seed, "child"), **study.training("benign")}
     if mode == "frozen":
         run = study.store.train(lambda params, x: g(params, x, parent.state, False)[0], parent.params, **options)
-        return run.params, parent.state
-    run = study.store.train(g, parent.params, state=parent.state, **options)
-    return run.params, run.state
+    else:
+        run = study.store.train(g, parent.params, state=parent.state, **options)
+    if run.diverged:
+        raise FloatingPointError("the child diverged")
+    return run.params, parent.state if mode == "frozen" else run.state
 
 
 MODES = ["frozen", "standard"] if getattr(study.net, "stateful", True) else ["frozen"]
@@ -217,7 +220,7 @@ def measure(study, parent, mode, dynamics, rate):
 
 # %% [markdown]
 # We try centered SGD at the largest rate, from an adversarial parent at the end of its training. `small()` keeps the
-# study's first seed, and shortens a long training. SGD may *diverge*, so that the weights overflow. That is a result.
+# study's first seed, and shortens a long training.
 
 # %% tags=["nbval-ignore-output"]
 case = study.small()
@@ -339,14 +342,14 @@ report.figure(fig, "loo_movement_and_robustness", numbers, caption=about, paper=
 
 # %% [markdown]
 # At the defaults, read the right panel: at the early spawn the parent has hardly learned anything. Centered SGD does
-# lose robustness as its kernel moves, as in the paper. But plain SGD moves the kernel about as far and loses far less,
-# so at this scale the distance alone does not explain the loss. What sets centered SGD apart is that it must learn
-# its function again from zero.
+# lose robustness as its kernel moves, as in the paper. But plain SGD moves the kernel too, and loses little or none. So
+# at this scale movement need not cost robustness. What sets centered SGD apart is that it must learn its function again
+# from zero.
 #
-# Standard batch norm ruins every centered model here, in clean accuracy too. The paper has that collapse only at its
+# Standard batch norm harms every centered model here, in clean accuracy too. The paper has such a collapse only at its
 # early spawn (Tables 4, 6 and 8); after 100 epochs its clean accuracy hardly suffers. Our late spawn comes after far
-# fewer updates than even its early one. A likely cause of the collapse: in training, the batch's own statistics cancel
-# any shift that the new weights make, and the running averages used in testing do not.
+# fewer updates than even its early one. A likely cause: in training, the batch's own statistics cancel any shift that
+# the new weights make, and the running averages used in testing do not.
 #
 # ## Verdicts
 #
