@@ -3,6 +3,7 @@
 from collections import OrderedDict, defaultdict, namedtuple
 from functools import partial
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -238,3 +239,13 @@ def test_training_walks_through_inputs_and_targets_in_the_users_order():
     run = advbias.train(lambda w, x: stacked(x) @ w, FIRST[:2], x, y, objective=objective, **options)
     expected = advbias.train(linear, FIRST[:2], X[:, :2], X[:, [2, 0]], objective=plain, **options)
     np.testing.assert_allclose(run.params, expected.params, atol=1e-6)
+
+
+def test_an_equinox_modules_integer_array_stays_fixed():
+    class Shuffled(eqx.Module):
+        w: jax.Array
+        order: jax.Array
+
+    model = Shuffled(jnp.asarray(FIRST), jnp.array([2, 0, 1]))
+    kernel = advbias.empirical_ntk(lambda model, x: x[:, model.order] @ model.w, model, X)
+    np.testing.assert_allclose(kernel, X @ X.T, rtol=1e-5, atol=1e-6)

@@ -46,8 +46,10 @@ def split_trainable(
     has_arrays = any(_is_inexact_array(leaf) for leaf in jax.tree.leaves(params))
 
     def as_weight(path: tuple, leaf: Any, is_chosen: bool, in_equinox: bool) -> jax.Array | None:
-        if not is_chosen or (in_equinox and has_arrays and not hasattr(leaf, "shape")):
-            return None  # Equinox's own rule: a Python number, such as a dropout rate, is a setting.
+        if not is_chosen or (in_equinox and has_arrays and not _is_inexact_array(leaf)):
+            return (
+                None  # Equinox's own rule: a Python number, such as a dropout rate, or an integer array is a setting.
+            )
         name = "params" + jax.tree_util.keystr(path)
         if not _is_weight(name, leaf, has_arrays and any(isinstance(key, jax.tree_util.GetAttrKey) for key in path)):
             return None

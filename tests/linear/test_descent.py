@@ -168,3 +168,11 @@ def test_tiny_angles_keep_their_digits():
 def test_bad_input_is_named(changes, cause):
     with pytest.raises((ValueError, FloatingPointError), match=cause):
         advbias.gdat(**{"X": FOUR[0], "y": FOUR[1], "c": 0.5, "step_size": 0.1, "steps": 10, **changes})
+
+
+@pytest.mark.parametrize("loss", ["exponential", "logistic"])
+@pytest.mark.parametrize("steps", [1000, 1001])
+def test_chatter_at_the_kink_is_no_divergence_even_with_a_long_step(loss, steps):
+    X, y = np.random.default_rng(0).normal(size=(100, 2)), np.tile([1, -1], 50)
+    run = advbias.gdat(X, y, c=1, step_size=0.2 if loss == "exponential" else 0.8, steps=steps, loss=loss)
+    assert np.linalg.norm(run.theta[-1]) < 0.5

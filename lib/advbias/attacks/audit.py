@@ -225,10 +225,10 @@ def _check_models(model: Classifier, guides: Guides, chosen: Sequence[str], z: n
             raise TypeError(message) from guide.trace_error
         if guide.classes != model.classes:
             raise ValueError(f"{title} has {guide.classes} classes, but the model has {model.classes}")
-        if (wrong := np.isnan(guide.own_logits(z)).any(axis=1)).any():
+        if (wrong := ~(guide.own_logits(z) < np.inf).all(axis=1)).any():  # A class may be masked with -inf.
             raise NoOutputs(
-                f"{title} gives NaN for {wrong.sum()} of the {len(z)} inputs, before any attack; "
-                "look for NaN in its weights"
+                f"{title} gives NaN or infinity for {wrong.sum()} of the {len(z)} inputs, before any attack; "
+                "look for them in its weights"
             )
 
 

@@ -94,7 +94,8 @@ def _joined(outputs: list[NotebookNode]) -> list[NotebookNode]:
         else:
             joined.append(output)
     # On a slow machine a progress bar appears, and then erases itself. A nested one also moves the cursor up.
-    errors = re.sub(r".*\r(?!\n)|\x1b\[A", "", "".join(each.text for each in outputs if each.get("name") == "stderr"))
+    stderr = "".join(each.text for each in outputs if each.get("name") == "stderr")
+    errors = re.sub(r".*\r(?!\n)", "", re.sub(r"\n+\r.*?(\x1b\[A)+", "", stderr))
     return joined + [nbformat.v4.new_output("stream", name="stderr", text=errors)] * bool(errors.strip())
 
 

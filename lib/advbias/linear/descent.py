@@ -97,7 +97,9 @@ def gdat(
     longest_squared = (norms.norm(Z, 2).max() + c * d ** max(0, 1 / 2 - 1 / q)) ** 2 + intercept
     curvature = longest_squared if loss == "exponential" else longest_squared / 4
     log_start = at_zero if loss == "exponential" else math.log(np.logaddexp(0, at_zero))
-    if run.log_adv_loss[-1] > log_start + 1e-9 and step_size * curvature > 2:
+    # At the kink even a long step leaves θ near 0, and then the attack explains more of the rise than the clean loss.
+    rise, by_attack = run.log_adv_loss[-1] - log_start, run.log_adv_loss[-1] - run.log_clean_loss[-1]
+    if rise > 2 * by_attack + 1e-9 and step_size * curvature > 2:
         raise FloatingPointError(
             f"GDAT diverged: by iteration {run.t[-1]} the log of the loss rose from {log_start:.3g} to "
             f"{run.log_adv_loss[-1]:.3g}. Lower step_size to {1 / curvature:.2g}, or scale X into the unit ball"

@@ -15,6 +15,7 @@ import psutil
 import pytest
 from distributed import Client
 
+import advbias
 from advbias.notebook import Store, grid
 from advbias.notebook.work import cluster
 from advbias.papers import loo
@@ -67,7 +68,7 @@ def is_busy(process):
 @pytest.fixture
 def study(store):
     """With a scheduler whose worker runs in this process, and so sees its mocks."""
-    local = {"host": "127.0.0.1", "protocol": "tcp", "scheduler_port": 0, "threads_per_worker": 1}
+    local = {"host": "127.0.0.1", "protocol": "tcp", "scheduler_port": 0, "threads_per_worker": 2}
     local |= {"dashboard_address": "127.0.0.1:0", "worker_dashboard_address": "127.0.0.1:0"}
     with Client(processes=False, n_workers=1, set_as_default=False, **local) as client:
         yield SimpleNamespace(name="toy", seeds=(0, 1), store=store, scheduler=client.scheduler.address)
@@ -88,6 +89,16 @@ def test_the_images_travel_once_and_a_workers_warning_comes_back(study, monkeypa
     with pytest.warns(UserWarning, match="from a worker"):
         assert grid(cell, [study], k=[10, 20, 30]).value.tolist() == [10, 20, 30, 11, 21, 31]
     assert images.nbytes < sum(sizes) < 1.1 * images.nbytes and len(sizes) == 7
+
+
+def test_a_worker_with_several_threads_still_sees_a_divergence(study):
+    def cell(study, seed):
+        time.sleep(0.2 + seed)  # The first case ends while the second could be running.
+        if seed:
+            warnings.warn("diverged", advbias.DivergenceWarning, stacklevel=1)
+        return {"value": 1}
+
+    assert grid(cell, [study]).diverged.tolist() == [False, True]
 
 
 def test_a_worker_waits_for_a_hidden_store_and_refuses_another(study, monkeypatch):

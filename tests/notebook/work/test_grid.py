@@ -38,6 +38,7 @@ def test_a_grid_has_a_row_for_each_point_and_keeps_a_case_that_diverged():
         ({"model": len}, {}, "numbers, text or arrays"),
         ({"seed": 1}, {}, "column of the grid already"),
         ({"a": [1], "b": [1, 2]}, {}, "equally long"),
+        (({"clean": 1}, {"clean": 2}), {}, "a measure twice"),
         ({}, {"kind": "benign"}, "an axis is a list"),
     ],
 )
@@ -52,7 +53,9 @@ def test_a_grid_in_which_all_diverged_says_so():
 
 
 def test_a_reports_grid_is_drawn_again_from_its_file_alone(tmp_path, monkeypatch):
-    runs = Report("mine", tmp_path).grid("runs", cell, [STUDY], rate=[0.1, 1e30])
+    runs = Report("mine", tmp_path).grid(
+        "runs", lambda s, seed, rate: cell(s, seed, *rate), [STUDY], rate=[(0.1,), (1e30,)]
+    )
     monkeypatch.setenv(tables.REDRAW, str(tmp_path / "grids/mine"))
     again = Report("mine", tmp_path / "again").grid("runs", None, [STUDY])
     pd.testing.assert_frame_equal(again.drop(columns="arrays"), runs.drop(columns="arrays"), check_like=True)

@@ -223,3 +223,48 @@ def test_entries_tell_a_child_from_its_parent(store):
     assert table.f.to_dict() == {"parent": "f", "child": "centered"} and "eps=0.1" in table.attack["child"]
     assert table.start["child"] == table.weights["parent"]
     np.testing.assert_array_equal(store.load(table.key["parent"])["params"], parent)
+
+
+def test_a_stop_that_counts_is_asked_once_for_each_epoch_in_order(store):
+    for epochs in (2, 9, 9):
+        asked = []
+        found = run(
+            store.train, epochs=epochs, stop=lambda h, asked=asked: asked.append(len(h["loss"])) or len(asked) == 4
+        )
+        assert asked == list(range(1, min(epochs, 4) + 1)) == found.history["epoch"].tolist()
+
+
+@pytest.mark.filterwarnings("ignore::advbias.DivergenceWarning")
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"params": W.astype(np.float16), "optimizer": optax.sgd(1e7)},
+        {
+            "f": lambda w, x: jnp.exp(x @ w),
+            "optimizer": optax.sgd(1e4),
+            "monitor": lambda model: {"moved": PGD(model, X, Y).sum()},
+        },
+    ],
+    ids=["half precision", "monitor"],
+)
+def test_divergence_at_the_last_batch_with_finite_weights_ends_and_is_found(store, batches, options):
+    options = options | {"epochs": 1, "batch_size": 10, "record": [0, 1]}
+    results = [run(store.train, **options) for _ in range(2)]
+    assert batches == [1] and results[1].diverged and whole(results[1]) == whole(run(advbias.train, **options))
+
+
+def test_a_state_that_changes_its_shape_is_returned_whole(store):
+    options = {"f": lambda w, x, state, training: (f(w, x), {"mean": x.mean(axis=0)}), "state": {}}
+    with pytest.warns(UserWarning, match="state changes its shape"):
+        assert whole(run(store.train, **options)) == whole(run(advbias.train, **options))
+
+
+def test_dictionaries_come_back_in_their_own_order(store):
+    options = {"record": [1], "keep": lambda w: {"z": w.max(), "a": w.min()}}
+    for _ in range(2):
+        found = run(store.train, **options, monitor=lambda model: {"z": model(X).max(), "a": model(X).min()})
+        assert list(found.checkpoints[1]) == list(found.history)[3:] == ["z", "a"]
+        assert list(store.call(lambda x: {"z": x["b"], "a": next(iter(x.values()))}, {"b": 1.0, "a": 2.0}).items()) == [
+            ("z", 1),
+            ("a", 1),
+        ]

@@ -212,3 +212,10 @@ def test_a_format_1_store_is_listed_and_its_parent_carries_over(tmp_path):
         np.testing.assert_allclose(model(x[:2]), logits, rtol=1e-4, atol=1e-7)
     with pytest.raises(ValueError, match="another model's"):
         store.load(keys["benign parent"], {"params": {"head": {"w": np.zeros((1, 1))}}})
+
+
+def test_a_call_heeds_no_digits_that_its_key_lacks(store, tmp_path):
+    x = np.array([1e9 + 1, 1e9 + 2])
+    store.call(lambda a: a - 1e9, x)
+    found, afresh = (each.call(lambda a: a - (1e9 + 1), x) for each in (store, Store(tmp_path / "new")))
+    np.testing.assert_array_equal(found, afresh)

@@ -1,6 +1,7 @@
 """A grid's cases on the workers of a Dask scheduler."""
 
 import pickle
+import threading
 import time
 import uuid
 import warnings
@@ -9,6 +10,7 @@ from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any
 
+_ONE_AT_A_TIME = threading.Lock()  # A case learns of divergence through warnings, whose filters all threads share.
 _CONNECT_SECONDS = 20
 _HIDDEN_SECONDS = 90  # NFS remembers that a file was absent, by default for up to 60 s (acdirmax).
 
@@ -63,7 +65,7 @@ def _work(marker: Path, case: dict[str, Any], parcel: bytes) -> tuple[Any, list[
             raise OSError(f"a worker does not see the store {marker.parents[1]}; all must share it, at that path")
         time.sleep(0.2)
     run, cell, study = _unpacked(parcel)
-    with warnings.catch_warnings(record=True) as raised:
+    with _ONE_AT_A_TIME, warnings.catch_warnings(record=True) as raised:
         return run(cell, study, case), [str(each.message) for each in raised]
 
 

@@ -18,6 +18,7 @@ from safetensors.numpy import save
 from advbias.nets.loop import is_key
 from advbias.notebook.files import atomic, locked
 from advbias.notebook.work.tables import redrawing
+from advbias.ordering import KeyOrder
 
 FORMAT = 2
 Arrays = dict[str, np.ndarray]
@@ -91,7 +92,8 @@ def unnamed(arrays: Arrays, like: Any) -> Any:
         fits = jax.dtypes.canonicalize_dtype(arrays[name].dtype) == arrays[name].dtype
         return jax.device_put(arrays[name]) if fits else arrays[name]
 
-    return jax.tree.unflatten(jax.tree.structure(like), list(map(leaf, _names(like), jax.tree.leaves(like))))
+    leaves = list(map(leaf, _names(like), jax.tree.leaves(like)))
+    return KeyOrder.of(like)(jax.tree.unflatten(jax.tree.structure(like), leaves))
 
 
 def plain(arguments: Mapping[str, Any]) -> dict[str, Any]:

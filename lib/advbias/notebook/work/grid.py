@@ -92,6 +92,8 @@ def _outcome(cell: Callable[..., Any], study: Any, case: dict[str, Any]) -> Outc
     if not all(isinstance(part, Mapping) for part in parts):
         raise TypeError(f"a cell must return a dictionary of measures, as study.accuracy does, got {found!r:.80}")
     arrays = {name: np.asarray(value) for part in parts for name, value in part.items()}
+    if len(arrays) < sum(map(len, parts)):
+        raise ValueError(f"the cell returns a measure twice, among {[list(part) for part in parts]}; rename one")
     if wrong := [name for name, array in arrays.items() if array.dtype.hasobject]:
         raise TypeError(f"a cell's measures must be numbers, text or arrays, but {wrong[0]} is none of them")
     return arrays

@@ -46,12 +46,18 @@ def digest(*parts: Any) -> str:
 
 def traced(fn: Callable[..., Any], *args: Any) -> tuple[str, Any]:
     """A digest of the program of `fn(*args)` and of what it closes over, and the shapes of its result."""
+    orders = []
+
+    def watched(*values: Any) -> Any:
+        orders.append(KeyOrder.of(result := fn(*values)))
+        return result
+
     try:
-        program, closure, shapes = trace(fn, *args)
+        program, closure, shapes = trace(watched, *args)
         text = _lowered(_ByContent(program.signature(), program))
     except Exception as error:  # A fault of the function itself shows again when it runs.
         raise Opaque(f"{type(error).__name__} in a trace") from error
-    return digest(text, closure), shapes
+    return digest(text, closure), orders[0](shapes)
 
 
 def of_derivative(fn: Callable[..., Any], *args: Any) -> str:

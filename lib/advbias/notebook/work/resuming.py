@@ -11,8 +11,7 @@ import numpy as np
 
 from advbias import batches
 from advbias._engine.compiling import compiled_for_each_shape
-from advbias.nets.job import Job, Stage, Training
-from advbias.nets.loop import is_finite
+from advbias.nets.job import History, Job, Stage, Training
 from advbias.notebook.work import entries, keys
 
 
@@ -23,7 +22,10 @@ class StoredRun:
     """
 
     def __init__(self, job: Job, folder: Path, about: dict[str, Any]) -> None:
-        self.job, self.folder, self.key, start = job, folder, _key(job), job.start.weights
+        (self.key, self._monitored), start = _key(job), job.start.weights
+        self.job, self.folder = job, folder
+        if job.stop:
+            job.stop = partial(_once_an_epoch, job.stop, {})
         self.about = about | {"start": keys.digest(start)[:8]}
         self._kept_shapes: Any
         kept, self._kept_shapes = keys.traced(job.kept, start) if job.keep else ("", None)
@@ -41,7 +43,10 @@ class StoredRun:
             return last
         with entries.lock(self.folder, self.key):
             while (missing := self._missing(last := self._end())) or last is None:
+                before = self._places(), self._within()
                 self._train(missing)
+                if before == (self._places(), self._within()):
+                    raise RuntimeError(f"training added nothing to {self._path('*')}; delete those files")
         return last
 
     def _end(self) -> Stage | None:
@@ -54,13 +59,12 @@ class StoredRun:
                     break
         if last := self._read(job.total):
             return last
-        lost = self._read("diverged")
-        # With finite weights, it was the next batch's attack that failed.
-        return lost if lost and lost.done + is_finite((lost.weights, lost.state)) <= job.total else None
+        return self._read("diverged") if self._within() <= job.total else None
 
     def _recorded(self, last: Stage | None) -> list[int]:
-        end = self.job.total if last is None else last.done - last.diverged
-        return [done for done in self.job.due if done <= end]
+        end = self.job.total if last is None else last.done
+        is_sound = not (last and last.diverged) or self._path(f"{end}{self._suffix}").exists()
+        return [done for done in self.job.due if done < end or (done == end and is_sound)]
 
     def _missing(self, last: Stage | None) -> list[int]:
         lacking = [done for done in self._recorded(last) if not self._path(f"{done}{self._suffix}").exists()]
@@ -115,9 +119,15 @@ class StoredRun:
     def _path(self, place: int | str) -> Path:
         return entries.path_of(self.folder, "train", f"{self.key}-{place}")
 
+    def _places(self) -> set[str]:
+        return {path.stem.partition("-")[2] for path in self._path("").parent.glob(self._path("*").name)}
+
     def _stored(self) -> list[int]:
-        places = (path.stem.partition("-")[2] for path in self._path("").parent.glob(self._path("*").name))
-        return [int(place) for place in places if place.isdigit()]
+        return [int(place) for place in self._places() if place.isdigit()]
+
+    def _within(self) -> float:
+        """The fewest batches in which this run is known to diverge."""
+        return entries.about(self._path("diverged")).get("within", np.inf)
 
     def _latest(self, at_most: float = np.inf) -> Stage | None:
         """Without a limit, the stage that diverged counts too."""
@@ -130,7 +140,7 @@ class StoredRun:
     def _read(self, place: int | str) -> Stage | None:
         if (arrays := entries.found(self._path(place))) is None:
             return None
-        monitored = {k.removeprefix("monitor/"): each for k, each in arrays.items() if k.startswith("monitor/")}
+        monitored = {name: arrays[f"monitor/{name}"] for name in self._monitored if f"monitor/{name}" in arrays}
         found, scores = entries.unnamed(arrays, _parts(self.job.start)), arrays["scores"]
         stage = Stage(len(scores), found["params"], found["state"], found["optimizer"], scores, monitored)
         return replace(stage, diverged=place == "diverged")
@@ -142,6 +152,8 @@ class StoredRun:
     def _about(self, stage: Stage) -> dict[str, Any]:
         """A child's `start` is its parent's `weights`."""
         where = {"epoch": stage.done / self.job.per_epoch, "batches": stage.done}
+        if stage.diverged:  # It may be the next batch's attack that failed.
+            where["within"] = min(stage.done + 1, self.job.total)
         return self.about | where | {"weights": keys.digest(stage.weights)[:8], "diverged": stage.diverged}
 
 
@@ -172,20 +184,32 @@ def _parts(stage: Stage) -> dict[str, Any]:
     return {"params": stage.weights, "state": stage.state, "optimizer": stage.memory}
 
 
-def _key(job: Job) -> str:
-    """The programs are traced at the sizes of the real batches, the last and smaller one too."""
+def _once_an_epoch(stop: Callable[[History], bool], answers: dict[int, bool], history: History) -> bool:
+    """A rule may count the epochs without a gain, so it is asked as `train` asks it: once for each, in order."""
+    if (epochs := len(history["epoch"])) not in answers:
+        answers[epochs] = bool(stop(history))
+    return answers[epochs]
+
+
+def _key(job: Job) -> tuple[str, list[str]]:
+    """The key, and the monitor's names. The programs are traced at the sizes of the real batches, the last one too."""
     start, examples, programs = job.start, batches.size(job.x), list[Any]()
+    names: list[str] = []
     for size in sorted({min(job.batch_size, examples), examples % job.batch_size} - {0}):
         x, y = job.loop.in_order(batches.rows((job.x, job.y), slice(size)))
         if augment := job.augment:
             augmented, shapes = keys.traced(lambda key, x, y: augment(key, job.loop.in_order((x, y))[0]), job.key, x, y)
             programs, x = [*programs, augmented], jax.tree.map(lambda each: np.zeros(each.shape, each.dtype), shapes)
-        programs.append(keys.traced(job.loop.update, start.weights, start.state, start.memory, x, x, y)[0])
+        text, (_, state, *_) = keys.traced(job.loop.update, start.weights, start.state, start.memory, x, x, y)
+        if jax.tree.map(np.shape, state) != jax.tree.map(np.shape, start.state):
+            raise keys.Opaque("the state changes its shape in training; start it in the shape that f returns")
+        programs.append(text)
         if job.attack:
             programs.append(keys.of_attack(job.attack, lambda w, x: job.model(*w)(x), (start.weights, job.state), x, y))
     if job.monitor:
         monitor = job.monitor
-        text, names = keys.traced(lambda *both: monitor(lambda x: job.model(*both)(x)), start.weights, job.state)
-        programs += [text, list(names)]
+        text, found = keys.traced(lambda *both: monitor(lambda x: job.model(*both)(x)), start.weights, job.state)
+        names = list(found) if isinstance(found, Mapping) else []
+        programs += [text, sorted(names)]
     clean_update = bool(job.attack and job.clean_update)
-    return keys.key_of(programs, _parts(start), job.x, job.y, job.key, job.batch_size, clean_update)
+    return keys.key_of(programs, _parts(start), job.x, job.y, job.key, job.batch_size, clean_update), names

@@ -16,7 +16,7 @@ import numpy as np
 import pandas as pd
 
 import advbias
-from advbias import batches
+from advbias import batches, checks
 from advbias._engine.retracing import retraced
 from advbias.attacks import screening
 from advbias.attacks.audit import Audit
@@ -170,7 +170,7 @@ class Store:
         return EigenvectorImages(**self._fetch("eigenvectors", program, compute, about))
 
     def call(self, fn: Callable[..., Any], *arrays: Any, label: str = "") -> Any:
-        """`fn(*arrays)`, for any JAX function from pytrees of arrays to a pytree of arrays."""
+        """`fn(*arrays)`, for any JAX function from pytrees of arrays to a pytree of arrays, in JAX's types."""
         about, fn = _about(label, {"fn": fn}), retraced(fn)
         try:
             text, shapes = keys.traced(lambda *values: fn(*KeyOrder.of(arrays)(values)), *arrays)
@@ -178,7 +178,14 @@ class Store:
         except keys.Opaque as cause:
             _note("call", cause)
             return fn(*arrays)
-        found = self._fetch("call", lambda: parts, lambda: entries.named({"result": fn(*arrays)}), about)
+
+        def compute() -> Arrays:
+            """In JAX's types, as it was traced. In NumPy's float64 it would heed digits that the key lacks."""
+            jax.tree.map(partial(checks.within_jax_range, "an argument"), arrays)
+            result = fn(*KeyOrder.of(arrays)(jax.tree.map(jnp.asarray, arrays)))
+            return entries.named({"result": jax.tree.map(jnp.asarray, result)})
+
+        found = self._fetch("call", lambda: parts, compute, about)
         return entries.unnamed(found, {"result": shapes})["result"]
 
     def entries(self) -> pd.DataFrame:
@@ -273,7 +280,7 @@ def _of_gradients(f: Forward, params: Params, x: Any, wrt: Any, *, in_the_input:
 
 def _note(kind: str, cause: keys.Opaque) -> None:
     warnings.warn(
-        f"this {kind} is computed each time and not stored, as JAX cannot see all that it does ({cause}). To store "
-        "it, write its functions in JAX, with no NumPy calls, float(), callbacks or branches on values",
+        f"this {kind} is computed each time and not stored, as it has no safe key ({cause}). JAX must trace its "
+        "functions, so they may hold no NumPy calls, float(), callbacks or branches on values",
         stacklevel=3,
     )

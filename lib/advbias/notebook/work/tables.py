@@ -26,7 +26,7 @@ def write_table(path: Path, table: pd.DataFrame, images: dict[str, Any] | None) 
 
 
 def read_table(path: Path) -> pd.DataFrame:
-    cases = _header(path)["cases"]
+    cases = [{name: _hashable(label) for name, label in each.items()} for each in _header(path)["cases"]]
     arrays: list[dict[str, np.ndarray]] = [{} for _ in cases]
     with np.load(path) as file:
         for k, _, name in (each.partition("/") for each in file if each != "header"):
@@ -51,6 +51,10 @@ def _header(path: Path) -> dict[str, Any]:
     if header["format"] > FORMAT:
         raise ValueError(f"{path} has format {header['format']}, from a newer advbias; upgrade")
     return header
+
+
+def _hashable(label: Any) -> Any:
+    return tuple(map(_hashable, label)) if isinstance(label, list) else label
 
 
 def _plain(label: Any) -> Any:
