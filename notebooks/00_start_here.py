@@ -273,13 +273,12 @@ report.figure(fig, "start_kernel", numbers.astype(float).round(2).reset_index(),
 # | Notebook | Past the papers |
 # |---|---|
 # | [20](20_robustness_audit.ipynb) | Is the robustness of centered networks real? |
-# | [21](21_wide_networks.ipynb) | Does the linear theory predict wide networks? |
+# | [21](21_wide_networks.ipynb) | Does the linear theory carry over to a wide network? |
 # | [22](22_your_own_data.ipynb) | How robust can a linear classifier be on your table? |
 # | [23](23_your_own_model.ipynb) | How does your Flax or Equinox model go through all this? |
 # | [24](24_pretrained_model.ipynb) | Does a pretrained network's kernel know more than its features? |
-# | [25](25_pretrained_audit.ipynb) | Is a wide, pretrained kernel really robust? |
+# | [25](25_scale.ipynb) | Does longer training, or a larger network, make a centered child robust? |
 # | [26](26_masking_and_width.ipynb) | Does gradient masking fade with width? |
-# | [27](27_longer_and_wider.ipynb) | Does longer training, or a wider network, make a centered child robust? |
 #
 # Each notebook checks what it says. A theorem is tested as an inequality with its constants, and a measured finding is
 # judged by a rule that stands above the run. `advbias run` collects all verdicts in `claims.csv`.
