@@ -15,7 +15,7 @@ from click.testing import CliRunner
 from advbias.cli import commands as cli
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]
 TEXTS = {path.name: path.read_text(encoding="utf-8") for path in [*PAGES, *sorted(ROOT.glob("notebooks/*.py"))]}
 PROGRAMS = {
     f"{name} {number}": code
@@ -29,7 +29,7 @@ COMMANDS = sorted(
         each.strip()
         for text in TEXTS.values()
         for each in re.findall(r"advbias (run [^`#\n\"]+)", text)
-        if not re.search(r"NOTEBOOK|NN|FILE|--dry-run", each)  # Patterns; and dry runs have tests of their own.
+        if not re.search(r"NOTEBOOK|NN|FILE", each)  # Patterns.
     }
 )
 
@@ -38,7 +38,7 @@ COMMANDS = sorted(
 def accepted(tmp_path, monkeypatch):
     """Takes a command up to where its notebooks would start, in a folder with the files that the examples name."""
     monkeypatch.chdir(tmp_path)
-    for name in ("patients.csv", "wdbc.data"):
+    for name in ("patients.csv", "wdbc.data", "sonar.data"):
         (tmp_path / name).touch()
     (tmp_path / ".venv-peers").mkdir()
     started = []

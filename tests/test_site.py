@@ -122,7 +122,7 @@ def test_each_recorded_item_is_listed_and_each_statement_has_its_section(site, c
         ("figures/loo_specialization_cifar10_eps4of255", r"Loo et al., Figure 2 \(recon.*width 64.*no published value"),
         ("tables/loo_fixed_kernels_cifar100_eps4of255", r"Loo et al., Table 10\. .*width 64.*percent.*32.83 ± 1.00%"),
         ("figures/loo_fixed_kernels_cifar10_eps4of255", r"Our addition to Loo et al., Table 2 .*76.1%"),
-        ("tables/audit_fixed_kernels_cifar10_eps4of255", r"Our own\. R.*percent.*“paper” is our measurement"),
+        ("tables/audit_fixed_kernels_cifar10_eps4of255", r"Our own\. R.*percent"),
     ],
 )
 def test_a_caption_names_its_paper_once_and_gives_the_papers_scale_and_result(site, collect, name, expected):
@@ -183,6 +183,7 @@ def book(tmp_path_factory):
     mine = out.relative_to(root).as_posix()
     links = f"[File]({mine}/run.json) [Figure]({mine}/figures/b.png) ![B]({mine}/figures/b.png)"
     links += " [Ledger](outputs/published/laptop/claims.csv)"
+    (root / "CHANGELOG.md").write_text("# Changelog")
     (root / "README.md").write_text(f"# Home\n\n{links} [Run](outputs/published/laptop/records/88_absent.json)")
     for name in ("glossary", "verdicts", "results", "new"):
         (root / f"docs/{name}.md").write_text(f"# {name}\n\n[Essay](../notebooks/77_new.ipynb), [home](../README.md)")

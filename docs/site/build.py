@@ -37,6 +37,7 @@ def gather(root: Path, source: Path) -> str:
     contents = pages.contents(notebooks, [each.stem for each in docs], [run.name for run in all_runs])
     generated = {
         "index": [copies.of_page(root / "README.md", places), *contents],
+        "CHANGELOG": [copies.of_page(root / "CHANGELOG.md", places)],
         **{f"docs/{path.stem}": [copies.of_page(path, places)] for path in docs},
         **{name: blocks for run in all_runs for name, blocks in runs.pages(run, notebooks, meanings)},
         "gallery": pages.gallery(all_runs, notebooks.values()),

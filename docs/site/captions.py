@@ -26,8 +26,6 @@ _TOPICS = {
     "audit_longer_headline": "The paper's best recipe and the ordinary network, under PGD and in the worst case",
     "audit_wider": "Accuracy under PGD and in the worst case, against the ResNet's width",
     "audit_wider_afterwards": "Three differences that lean the paper's way, picked after the run",
-    "benchmarks": "Our speed beside that of other tools",
-    "benchmark_ratios": "Our speed beside that of other tools",
     "li_attack_reach": "How far each attack moves a digit",
     "li_figure_1a_continued": "The same run of GDAT, continued",
     "li_figure_1a_ends": "Where the two runs end",
@@ -128,7 +126,6 @@ def _notes(artifact: Artifact) -> list[str]:
     items, header = _items(artifact), artifact.rows[0] if artifact.rows else []
     in_percent = artifact.name.startswith("audit_") or any(each.startswith("Table") for each in artifact.items)
     notes = ["Accuracies are in percent."] * (bool(header) and in_percent)
-    notes += ["The column “paper” is our measurement under the paper's attack."] * ("paper" in header)
     if _stands_in(artifact) or not items:
         return notes + [NO_VALUE] * (artifact.paper in AUTHORS)
     scales = [f"The paper has {each.scale}." for each in items if each.scale]

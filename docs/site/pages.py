@@ -24,7 +24,7 @@ def contents(notebooks: Collection[str], docs: Collection[str], run_names: Colle
     parts = {
         "Results": [*(f"docs/{name}" for name in first), "gallery", "claims", *(f"runs/{name}" for name in run_names)],
         "Notebooks": [f"notebooks/{name}" for name in notebooks],
-        "Manual": [*(f"docs/{name}" for name in manual), "reference"],
+        "Manual": [*(f"docs/{name}" for name in manual), "reference", "CHANGELOG"],
     }
     for caption, names in parts.items():
         yield toctree(names, ":hidden:", f":caption: {caption}")
