@@ -46,6 +46,14 @@ def install_kernelspec(project, monkeypatch, argv):
     monkeypatch.setenv("JUPYTER_PATH", str(project.root / "jupyter"))
 
 
+def test_a_program_that_another_notebook_compiled_is_loaded_in_silence(project, monkeypatch):
+    monkeypatch.setenv("TF_CPP_MIN_LOG_LEVEL", "1")  # As importing JAX leaves it.
+    for name in ("01_a", "02_b"):
+        project.notebook(name, "import jax\nprint(jax.jit(lambda x: jax.numpy.tanh(x).sum())(jax.numpy.ones(9)))")
+    result = project.advbias("run -j 1")
+    assert result.exit_code == 0 and "machine feature" not in result.stderr
+
+
 def test_the_kernel_is_this_interpreter_whatever_python3_names(project, monkeypatch, caplog):
     install_kernelspec(project, monkeypatch, [str(project.root / "other/bin/python"), "{connection_file}"])
     monkeypatch.setenv("PATH", os.defpath)

@@ -59,10 +59,11 @@ def shared_compilation() -> Iterator[None]:
     """Notebooks started in this block reuse what the others compiled, through JAX's cache in a private folder."""
     with tempfile.TemporaryDirectory() as folder:
         wanted = {"JAX_COMPILATION_CACHE_DIR": folder, "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0"}
-        wanted["TF_CPP_MIN_LOG_LEVEL"] = "3"  # JAX 0.10 logs a false alarm about the processor for each cached program.
         # JAX compiles for itself what another kernel is still writing, and would warn of that.
         quiet = f"ignore:Error reading persistent compilation cache entry,{os.environ.get('PYTHONWARNINGS', '')}"
-        with mock.patch.dict(os.environ, wanted | dict(os.environ), PYTHONWARNINGS=quiet.rstrip(",")):
+        # JAX 0.10 logs a false alarm about the processor for each cached program. Importing it has set a lower level.
+        silence = {"PYTHONWARNINGS": quiet.rstrip(","), "TF_CPP_MIN_LOG_LEVEL": "3"}
+        with mock.patch.dict(os.environ, wanted | dict(os.environ) | silence):
             yield
 
 
