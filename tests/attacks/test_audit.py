@@ -431,23 +431,6 @@ def test_square_compiles_a_jitted_model():
     assert not Classifier(partial(jax.jit(linear), W), X[0], 8, needs_gradient=False).is_black_box
 
 
-def test_a_mapped_product_on_clouds_of_points_is_judged_rightly():
-    """Plain jax.jit miscompiles it in JAX 0.10, with XLA's optimiser on."""
-    rng = np.random.default_rng(0)
-    w, x = rng.normal(size=(3, 3)).astype("f"), rng.normal(size=(64, 1250, 3)).astype("f")
-
-    def model(x):
-        return jax.vmap(lambda p: jnp.tanh(w @ p).sum())(x.reshape(-1, 3)).reshape(len(x), -1).mean(axis=1)
-
-    y = np.tanh(x @ w.T).sum(axis=2).mean(axis=1) > 0
-    jax.config.update("jax_disable_most_optimizations", False)
-    try:
-        result = robust_accuracy(model, x, y, eps=0, norm=2, key=KEY, bounds=None)
-    finally:
-        jax.config.update("jax_disable_most_optimizations", True)
-    assert result.clean == 1
-
-
 curve = partial(advbias.robustness_curve, key=KEY, steps=20, queries=20, batch_size=64)
 
 

@@ -4,12 +4,16 @@ XLA hands a sum, and what feeds it, to the YNNPACK library. After a mapped matri
 with no error: https://github.com/jax-ml/jax/issues/39103. JAX 0.10.0 and 0.10.1 have the fault too, at other shapes.
 """
 
+import os
 from collections.abc import Callable
 from typing import Any
+from unittest import mock
 
 import jax
 from jax.extend import core
+from jaxlib.xla_client import CompileOptions
 
+_OPTION = "xla_cpu_experimental_ynn_fusion_type"
 _FUSIONS = "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT,LIBRARY_FUSION_TYPE_INDIVIDUAL_CONVOLUTION"
 
 with jax.core.eval_context():
@@ -18,6 +22,16 @@ with jax.core.eval_context():
 
 def jit(fn: Callable[..., Any], **options: Any) -> Callable[..., Any]:
     """Inside a caller's own transformation it is plain `jax.jit`, as only the outermost one may set such options."""
-    outermost = jax.jit(fn, compiler_options={"xla_cpu_experimental_ynn_fusion_type": _FUSIONS}, **options)
+    outermost = jax.jit(fn, compiler_options={_OPTION: _FUSIONS}, **options)
     inner = jax.jit(fn, **options)
     return lambda *args: (outermost if core.get_opaque_trace_state() == _TOP_LEVEL else inner)(*args)
+
+
+def set_for_the_process() -> None:
+    """The same for plain `jax.jit`, if JAX has computed nothing yet. XLA reads its flags once, so it is made to now.
+
+    The flag does not stay in the environment, where another XLA, such as TensorFlow's, would abort on it.
+    """
+    if jax.__version_info__ < (0, 11):
+        with mock.patch.dict(os.environ, XLA_FLAGS=f"--{_OPTION}={_FUSIONS} {os.environ.get('XLA_FLAGS', '')}"):
+            CompileOptions()

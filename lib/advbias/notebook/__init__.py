@@ -1,5 +1,6 @@
 """What any notebook needs: checked parameters, data, the store, the grid, and figures, tables and verdicts."""
 
+from advbias._engine import xla
 from advbias.notebook import draw
 from advbias.notebook.data.images import Images, load_images
 from advbias.notebook.data.tables import iris, read_table
@@ -30,6 +31,8 @@ from advbias.notebook.types import (
 )
 from advbias.notebook.work.grid import grid, scores
 from advbias.notebook.work.store import Store
+
+xla.set_for_the_process()  # A page calls jax.jit itself.
 
 __all__ = [
     "Count",
