@@ -117,7 +117,7 @@ def test_each_recorded_item_is_listed_and_each_statement_has_its_section(site, c
             "figures/li_figure_2",
             r"Li et al., Figure 2\. .*Widths \d.*paper has widths 4,096.*shrinks.*no published value",
         ),
-        ("tables/loo_three_dynamics_cifar10", r"Our own\. (?!.*percent)"),  # It has fractions.
+        ("tables/loo_three_dynamics_cifar10_eps4of255", r"Our own\. (?!.*percent)"),  # It has fractions.
         ("figures/wide_hidden_margin", r"Our own\. "),
         ("figures/loo_specialization_cifar10_eps4of255", r"Loo et al., Figure 2 \(recon.*width 64.*no published value"),
         ("tables/loo_fixed_kernels_cifar100_eps4of255", r"Loo et al., Table 10\. .*width 64.*percent.*32.83 ± 1.00%"),
