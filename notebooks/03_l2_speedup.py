@@ -398,9 +398,10 @@ def bounds(problem, shape, eta, T):
 
 
 # %% [markdown]
-# Even the sharper bound on err has much room, because the tube is wide. A check with a tightness below 0.25 does not
-# count, so the verdict rests on the links of the chain: $1/g \le R \le \|\theta^T\|$, and the two sharp inequalities
-# with which the notebook on convergence bounds $\theta_\perp$.
+# Even the sharper bound on err has much room, because $K' + 2$ is far above the real distance off the axis. A check's
+# *tightness* is its smaller side over its larger, where they come closest. One below 0.25 does not count, so the
+# verdict rests on the links of the chain: $1/g \le R \le \|\theta^T\|$, and the two sharp inequalities with which the
+# notebook on convergence bounds $\theta_\perp$.
 
 
 # %%

@@ -640,9 +640,9 @@ legend_beside(fig, left)
 report.figure(fig, "li_theorem_3_4", pd.concat(numbers), caption=about_runs, item=item("Theorem 3.4"))
 
 # %% [markdown]
-# The deficit in margin stays bounded, as the proof says. The bound on err is far looser, and for much of these runs it
-# is above 1. Where the part of $\theta$ across $u$ settles, the angle falls like $1/\|\theta\|$, as in the figure with
-# the three directions. Then err, half its square, falls like $1/\log^2 t$.
+# The deficit in margin stays bounded, as the proof says. The bound on err is far looser: for much of these runs $C/P_t$
+# itself exceeds 1, and so says nothing. Where the part of $\theta$ across $u$ settles, the angle falls like
+# $1/\|\theta\|$, as in the figure with the three directions. Then err, half its square, falls like $1/\log^2 t$.
 #
 # ## Closing the gap: a proof for every $q$
 #

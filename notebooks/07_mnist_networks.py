@@ -568,9 +568,10 @@ report.figure(fig, "li_gain_against_width", numbers, caption=f"{key} {about}", p
 # %% [markdown]
 # ## The gain against the clean loss
 #
-# At a fixed learning rate a wider network learns faster, so after the same number of updates it is further along. To
-# tell that from an effect of width itself, we draw each seed's gain against the loss that clean training has reached.
-# If only the speed differs, all widths lie on one curve. We added this after the published run, so it has no verdict.
+# At a fixed learning rate a much wider network learns faster, so after the same number of updates it can be further
+# along. To tell that from an effect of width itself, we draw each seed's gain against the loss that clean training has
+# reached. If only the speed differs, all widths lie on one curve. We added this after the published run, so it has no
+# verdict.
 
 # %% tags=["nbval-ignore-output"]
 method, order = figure_2_attacks[-1], ["width", "seed", "step"]
@@ -590,7 +591,8 @@ key = "On clean training digits. Each line is a seed, and each dot a recorded st
 report.figure(fig, "li_gain_against_loss", paths, caption=f"{key} {about}", paper="")
 
 # %% [markdown]
-# The table compares the widths at the lowest clean loss that all their runs reach, interpolating between the dots.
+# The table compares the widths at the lowest clean loss that all their runs reach, interpolating between the dots. At
+# the defaults it says little: that loss is about where the narrower networks start, so they reach it first.
 
 
 # %%

@@ -261,8 +261,9 @@ report.figure(fig, "loo_kernel_evolution", courses, caption=study.caption("kerne
 # ## Three ways to train on
 #
 # A trained parent $\theta_0$ has a kernel, and it has the answers that it has already learned. To see what the kernel
-# is worth, the paper trains children in three ways. Let $J(x)$ be the Jacobian of the logits at $\theta_0$. Its rows
-# are the gradients from above, the image's *tangent features*.
+# is worth, the paper compares three *dynamics*. Here we train a child with each; in notebook 12, *standard* is the
+# parent itself. Let $J(x)$ be the Jacobian of the logits at $\theta_0$. Its rows are the gradients from above, the
+# image's *tangent features*.
 #
 # | Dynamics | Logits | Kernel | Starts from |
 # |---|---|---|---|
@@ -368,10 +369,11 @@ print(f"On the new images the logits reach {np.abs(from_weights).max():.2g}, and
 #
 # We attack each child in two ways: by PGD on the model itself, as the paper does, and with the images that were made to
 # fool its parent. The second is a cheap safeguard. $J(x)$ jumps whenever a ReLU switches, a gradient cannot see a jump,
-# and so PGD may be misled on the two fixed-kernel models. The paper's Appendix E reports just that oddity.
+# and so PGD may be misled on the two fixed-kernel models. That is our explanation. The paper's Appendix E reports that
+# other networks' examples fool a centered model better than its own do, and leaves the cause open.
 #
 # Here an image *survives* an attack if the model gets it right both before and after. The *robust accuracy* of the
-# paper and of later notebooks asks only for the second, and so can be a little higher.
+# paper and of notebooks 12 to 15 asks only for the second, and so can be a little higher.
 
 
 # %%
@@ -454,4 +456,4 @@ report.figure(fig, "loo_three_dynamics", outcomes, caption=caption)
 
 # %%
 figures = "loo_kernels", "loo_kernel_evolution", "loo_three_dynamics"
-show_published("10_neural_tangent_kernel", *figures, setting="cifar10")
+show_published("10_neural_tangent_kernel", *figures, setting="cifar10_eps4of255")

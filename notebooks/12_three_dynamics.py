@@ -270,9 +270,10 @@ caption = study.caption("second stage", "attack", shows=shows, runs=runs)
 report.figure(draw_curves(runs, str(study)), "loo_spawn_epochs", study.rows(runs), caption=caption, item=shows)
 
 # %% [markdown]
-# The lower row is the paper's point: the same benign training gives a robust model on the late adversarial kernel, and
-# little robustness on the benign one. At the defaults the linearized and the centered curves nearly coincide, so
-# starting from the parent's answers adds little. Both are more accurate than the parent that they came from.
+# The lower row shows the paper's point: benign training on the late adversarial kernel gives a robust model. On the
+# benign kernel ours keeps little, where the paper's keeps 8% to 32%. At the defaults the linearized and the centered
+# curves nearly coincide, so starting from the parent's answers adds little. Both are more accurate than the parent that
+# they came from.
 #
 # The paper's ResNet starts with its last layer at zero. So at $t = 0$ the standard model names one class for every
 # image. No attack can change that, and its "robust" accuracy is just that class's share.

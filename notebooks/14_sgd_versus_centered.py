@@ -341,15 +341,15 @@ fig = draw_children(parents, children, str(study))
 report.figure(fig, "loo_movement_and_robustness", numbers, caption=about, paper="")
 
 # %% [markdown]
-# At the defaults, read the right panel: at the early spawn the parent has hardly learned anything. Centered SGD does
-# lose robustness as its kernel moves, as in the paper. But plain SGD moves the kernel too, and loses little or none. So
-# at this scale movement need not cost robustness. What sets centered SGD apart is that it must learn its function again
-# from zero.
+# At the defaults, read the right panel: at the early spawn the parent has hardly learned anything. Centered SGD ends
+# less robust than centered training, as in the paper, and here the more so the further its kernel moves. But plain SGD
+# moves the kernel too, and loses little or none. So at this scale movement need not cost robustness. What sets centered
+# SGD apart is that it must learn its function again from zero.
 #
-# Standard batch norm harms every centered model here, in clean accuracy too. The paper has such a collapse only at its
-# early spawn (Tables 4, 6 and 8); after 100 epochs its clean accuracy hardly suffers. Our late spawn comes after far
-# fewer updates than even its early one. A likely cause: in training, the batch's own statistics cancel any shift that
-# the new weights make, and the running averages used in testing do not.
+# Standard batch norm lowers the clean accuracy of every centered model here, and at the late spawn the robust accuracy
+# too. The paper has such a collapse only at its early spawn (Tables 4, 6 and 8); after 100 epochs its clean accuracy
+# hardly suffers. Our late spawn comes after far fewer updates than even its early one. A likely cause: in training, the
+# batch's own statistics cancel any shift that the new weights make, and the running averages used in testing do not.
 #
 # ## Verdicts
 #

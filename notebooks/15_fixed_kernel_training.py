@@ -216,7 +216,7 @@ def child(study, seed, kernel, training):
 
 
 # %% [markdown]
-# The paper's headline is the adversarial child of a benign parent.
+# We infer that the paper's headline is the adversarial child of a benign parent.
 
 # %% tags=["nbval-ignore-output"]
 headline = child(case, seed, "benign", "adversarial")
@@ -301,17 +301,18 @@ about = study.caption("second stage", "attack", runs=runs)
 report.figure(draw_bars(runs, str(study)), "loo_fixed_kernels", numbers, caption=about)
 
 # %% [markdown]
-# At the defaults each kernel behaves as in the paper. The initial kernel learns little in either way. The adversarial
-# kernel is robust even after benign training, and gains little more. The benign kernel starts with almost no robustness
-# under PGD, and an adversarial child gains much, by an amount that varies greatly from run to run. But the ranking
-# differs: in the paper that bar is the tallest of all, and here the adversarial kernel's are. It is also the bar that
-# [the audit](20_robustness_audit.ipynb) brings down furthest.
+# At the defaults each kernel gains from an adversarial child much as in the paper. The initial kernel learns little in
+# either way. The adversarial kernel is robust even after benign training, and gains little more. The benign kernel
+# starts with almost no robustness under PGD, where the paper's keeps 8% to 32%. An adversarial child gains much, by an
+# amount that varies greatly from run to run. But the ranking differs: in the paper that bar is the tallest of all, and
+# here the adversarial kernel's are. It is also the bar that [the audit](20_robustness_audit.ipynb) brings down
+# furthest.
 #
 # ## Verdicts
 #
 # The paper's Appendix D sums the tables up: the initial kernel fails to learn, the adversarial kernel gains little from
-# an adversarial child, and the benign kernel gains a great deal. The abstract adds that the best cell beats ordinary
-# adversarial training.
+# an adversarial child, and the benign kernel gains a great deal. In each of Tables 10 to 12 that cell also beats
+# ordinary adversarial training, as the abstract's 76.1% does Table 3's 51.8%.
 #
 # Each is a lead of one model over another, which we pair by seed and by test image. The paper's own lead stands beside
 # it where the tables give one. For CIFAR-10 at 4/255, its ordinary network is the parent of Table 3.

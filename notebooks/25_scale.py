@@ -657,7 +657,8 @@ show_published("25_scale", "audit_longer", "audit_wider", setting="cifar10_eps4o
 # The second has the **pretrained** network, on [these images](../docs/results.md#which-images-were-they) at full size,
 # and leaves out the clean update. The best recipe's accuracy under PGD rises with training, and by the last stop has
 # caught up with the ordinary network's. But its worst case stays under one percent. The adversarial kernel's child
-# again keeps most of its robustness, and its probe keeps more.
+# keeps about four fifths of its accuracy under PGD in the worst case, against about half from scratch. Again its probe
+# keeps more.
 
 # %%
 TUNED = "cifar10_eps4of255_madry_pretrained"
