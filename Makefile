@@ -34,7 +34,7 @@ lab: setup
 	$(BIN)/jupyter lab --allow-root --LabApp.default_url=/lab/tree/notebooks/00_start_here.ipynb \
 	  --ServerApp.jpserver_extensions nbclassic=False $(OPTIONS)
 
-# A static book of the notebooks as they were last executed, the docs, and the runs in outputs/.
+# A static book of the notebooks as they were last executed, the docs, and the runs in outputs/published.
 site: setup
 	rm -rf docs/site/html
 	$(BIN)/python docs/site/build.py . docs/site/html

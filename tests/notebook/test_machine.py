@@ -1,4 +1,3 @@
-import os
 import shutil
 import subprocess
 from types import SimpleNamespace
@@ -13,14 +12,6 @@ def test_hardware_and_versions_describe_this_machine():
     hardware = machine.hardware()
     assert hardware["cores"] >= 1 and hardware["memory_gb"] >= 1 and isinstance(hardware["gpus"], list)
     assert machine.versions()["numpy"] == np.__version__
-
-
-def test_a_process_held_to_fewer_cores_keeps_its_cases_apart(monkeypatch):
-    def tag_on(cores):
-        monkeypatch.setattr(os, "sched_getaffinity", lambda pid: cores, raising=False)
-        return machine.rounding_tag()
-
-    assert tag_on({0}) == tag_on({1}) != tag_on({0, 1})
 
 
 @pytest.mark.parametrize(("stats", "expected"), [(None, 2), ({"bytes_limit": 60e9}, 30), ({"bytes_limit": 3e9}, 1.5)])

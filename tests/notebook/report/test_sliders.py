@@ -5,9 +5,9 @@ import pytest
 from ipywidgets import widget_serialization
 
 from advbias.notebook.report import showing, sliders
-from advbias.notebook.report.sliders import Slider, add_sliders
+from advbias.notebook.report.sliders import add_sliders
 
-CHOICES = {"a": Slider("a", [1, 2], start=2), "b": ("b", [0.5, float("inf")], 0.5)}
+CHOICES = {"a": ("a", [1, 2], 2), "b": ("b", [0.5, float("inf")], 0.5)}
 
 
 def draw(fig, a, b):

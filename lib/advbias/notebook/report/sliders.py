@@ -2,19 +2,12 @@
 
 from collections.abc import Callable, Sequence
 from importlib.util import find_spec
-from typing import NamedTuple
 
 import matplotlib.pyplot as plt
 from IPython import get_ipython
 from IPython.core.pylabtools import print_figure
 from IPython.display import display
 from matplotlib.figure import Figure
-
-
-class Slider(NamedTuple):
-    label: str
-    values: Sequence[float]
-    start: float
 
 
 def add_sliders(fig: Figure, draw: Callable[..., object], **sliders: tuple[str, Sequence[float], float]) -> None:

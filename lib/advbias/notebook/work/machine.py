@@ -1,6 +1,5 @@
 """What a result is computed on."""
 
-import hashlib
 import os
 import platform
 import shutil
@@ -12,10 +11,7 @@ from typing import Any
 
 import cpuinfo
 import jax
-import numpy as np
 import psutil
-
-from advbias._engine.threads import cores
 
 _PACKAGES = ("advbias", "jax", "jaxlib", "numpy", "scipy", "optax", "cvxpy", "clarabel", "matplotlib", "papermill")
 
@@ -33,13 +29,6 @@ def hardware() -> dict[str, Any]:
 def gpus() -> list[str]:
     """Named by the driver, since asking JAX would claim their memory in this process."""
     return _output_of("nvidia-smi", "--query-gpu=name", "--format=csv,noheader").splitlines()
-
-
-def rounding_tag() -> str:
-    """Differs wherever the same training could round otherwise: on another machine, device, JAX or number of cores."""
-    features = np.show_config(mode="dicts")["SIMD Extensions"]  # type: ignore[index]
-    facts = platform.node(), cores(), features, jax.devices()[0].device_kind, jax.__version__
-    return hashlib.sha256(repr(facts).encode()).hexdigest()[:8]
 
 
 def jax_backend() -> str:
