@@ -206,10 +206,12 @@ def test_a_format_1_store_is_listed_and_its_parent_carries_over(tmp_path):
     keys = table[(table.kind == "checkpoint") & (table.epoch == 0.125)].set_index("label").key
     parent = loo.Trained(study.net, **store.load(keys["benign parent"], like))
     child = loo.Trained(
-        study.net, **store.load(keys["benign centered child"], like), dynamics="centered", parent=parent
+        study.net, **store.load(keys["benign centered child"], like, child=True), dynamics="centered", parent=parent
     )
     for model, logits in zip((parent, child), json.loads((store.folder / "logits.json").read_text()), strict=True):
         np.testing.assert_allclose(model(x[:2]), logits, rtol=1e-4, atol=1e-7)
+    with pytest.raises(ValueError, match="holds a centered child"):
+        store.load(keys["benign centered child"], like)
     with pytest.raises(ValueError, match="another model's"):
         store.load(keys["benign parent"], {"params": {"head": {"w": np.zeros((1, 1))}}})
 

@@ -33,6 +33,24 @@ def test_a_study_that_declares_nothing_is_small_takes_all_your_images_and_is_nev
     assert "your own loss" in own and "rate" not in own
 
 
+@pytest.mark.parametrize("dynamics", ["centered", "linearized", "centered_sgd"])
+def test_a_childs_weights_do_not_pass_for_a_plain_networks(dynamics, tmp_path):
+    study = mine(tmp_path)
+    parent = study.parent("benign", 0, epoch=1)
+    child, like = study.child(parent, dynamics, epoch=1), {"params": parent.params}
+    with pytest.raises(ValueError, match="no plain network"):
+        study.child(child, "standard")
+    keys = study.store.entries().set_index("label").key
+    with pytest.raises(ValueError, match=f"holds a {dynamics} child"):
+        study.store.load(keys[[child.name]].iloc[0], like)
+    assert study.store.load(keys[["benign parent of seed 0"]].iloc[0], like)["params"].shape == (16, 2)
+
+
+def test_a_misspelt_size_is_refused():
+    with pytest.raises(ValueError, match="unknown parameter epoch, train_sise; valid: "):
+        loo.studies({"epoch": 1, "train_sise": 64})
+
+
 def test_a_notebooks_other_variables_are_not_taken_for_parameters():
     namespace = {"__annotations__": {"epochs": "Positive"}, "epochs": 3, "width": "wide", "seed": 7, "store": print}
     (study,) = loo.studies(namespace)

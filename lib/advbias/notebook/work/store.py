@@ -2,6 +2,7 @@
 
 import inspect
 import json
+import re
 import warnings
 from collections.abc import Callable, Mapping
 from dataclasses import asdict
@@ -197,14 +198,21 @@ class Store:
         first = ["key", "kind", "label"]
         return pd.DataFrame(rows, columns=list(dict.fromkeys([*first, *(name for row in rows for name in row)])))
 
-    def load(self, key: str, like: Any = None) -> Any:
+    def load(self, key: str, like: Any = None, *, child: bool = False) -> Any:
         """An entry's arrays by name, or as a pytree `like` this one, such as `{"params": params, "state": state}`.
 
-        A child's weights mean something only in its own dynamics, which `entries` shows under `f` or `label`.
+        In the plain network, the weights of a centered or linearized child give plausible but wrong answers. So they
+        take the network's shape only with `child=True`.
         """
         if key not in (paths := self._paths()):
             raise KeyError(f"{self.folder} has no entry {key!r}; store.entries() lists those that it has")
-        arrays = entries.read(paths[key])
+        arrays, about = entries.read(paths[key]), entries.about(paths[key])
+        dynamics = re.search("centered(_sgd)?|linearized|probe", f"{about.get('f')} {about['label']}")
+        if dynamics and like is not None and not child and any(name.startswith("params") for name in arrays):
+            raise ValueError(
+                f"entry {key} holds a {dynamics[0]} child, whose weights give its answers only under those dynamics, "
+                "about its parent's weights; to use them so, pass child=True"
+            )
         return arrays if like is None else entries.unnamed(arrays, like)
 
     def _paths(self) -> dict[str, Path]:

@@ -39,9 +39,10 @@ def studies(parameters: Mapping[str, Any], ingredients: Callable[..., Mapping[st
         ('mnist_eps0.2', 'ResNet-6 of width 8')
     """
     declared = parameters.get("__annotations__", parameters)  # A notebook's other variables may have any name.
-    given = {
-        name: parameters[name] for name in (*_DEFAULTS, *_SIZES, "datasets", "seed", "store", "out") if name in declared
-    }
+    known = (*_DEFAULTS, *_SIZES, "datasets", "seed", "store", "out")
+    if not parameters.keys() & {"__name__", "__annotations__"} and (unknown := parameters.keys() - set(known)):
+        raise ParameterError(f"unknown parameter {', '.join(sorted(unknown))}; valid: {', '.join(known)}")
+    given = {name: parameters[name] for name in known if name in declared}
     p, store = _DEFAULTS | given, Store(store_folder(given.get("store"), given.get("out", "outputs/quick")))
     made = [
         _study(

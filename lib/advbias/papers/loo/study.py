@@ -209,6 +209,8 @@ class Study:
                 f"dynamics must be one of {', '.join(DYNAMICS)}, and batch_norm frozen or standard; "
                 f"got {dynamics!r} and {batch_norm!r}"
             )
+        if parent.dynamics != "standard":
+            raise ValueError(f"the {parent} is no plain network, so it cannot be a parent; to train on, raise `epoch`")
         gated, options = replace(parent, net=with_soft_gates(parent.net, gate_slope)), self.training(training)
         g = DYNAMICS[dynamics](gated.frozen if batch_norm == "frozen" else gated.net, parent.params)
         state = None if batch_norm == "frozen" else parent.state

@@ -63,7 +63,7 @@ class Trained:
     params: Params
     state: Any
     seed: int = 0
-    name: str = "a trained model"
+    name: str = "trained model"
     dynamics: Dynamics = "standard"
     parent: "Trained | None" = None
     training: Training | None = None
