@@ -46,12 +46,12 @@ def install_kernelspec(project, monkeypatch, argv):
     monkeypatch.setenv("JUPYTER_PATH", str(project.root / "jupyter"))
 
 
-def test_a_program_that_another_notebook_compiled_is_loaded_in_silence(project, monkeypatch):
+def test_a_program_that_another_notebook_compiled_is_loaded_in_silence(project, monkeypatch, capfd):
     monkeypatch.setenv("TF_CPP_MIN_LOG_LEVEL", "1")  # As importing JAX leaves it.
     for name in ("01_a", "02_b"):
         project.notebook(name, "import jax\nprint(jax.jit(lambda x: jax.numpy.tanh(x).sum())(jax.numpy.ones(9)))")
     result = project.advbias("run -j 1")
-    assert result.exit_code == 0 and "machine feature" not in result.stderr
+    assert result.exit_code == 0 and "machine feature" not in result.stderr + capfd.readouterr().err
 
 
 def test_the_kernel_is_this_interpreter_whatever_python3_names(project, monkeypatch, caplog):
@@ -200,7 +200,19 @@ def test_a_first_notebook_on_networks_runs_in_a_new_project_and_stays_small(proj
     result = project.advbias("run 99")
     assert result.exit_code == 0, result.output
     assert all("; 2,048 training images" in row["data"] for row in project.rows("index.csv"))
-    assert [row["epoch"] for row in project.rows("tables/my_table.csv")] == ["0.5", "1.0"]
+    benign, adversarial = project.rows("tables/my_table.csv")
+    assert float(benign["clean"]) > 50 and float(adversarial["robust"]) > float(benign["robust"])
+
+
+def test_a_copy_of_a_notebook_does_not_replace_its_results(project):
+    for name in ("01_a", "02_copy", "03_copy"):
+        record = f"Record('01_a', '', [], [dict(claim='{name}')]).write(staged(Path(out)))"
+        project.notebook(name, f"from advbias.notebook.report.records import Record, staged\n{record}")
+    assert project.advbias("run 01").exit_code == 0
+    assert "would replace the results of 01_a" in project.advbias("run 02").stderr
+    assert [row["claim"] for row in project.rows("claims.csv")] == ["01_a"]
+    (project.out / "records/01_a.json").unlink()
+    assert [project.advbias(f"run {number}").exit_code for number in ("02", "02", "03")] == [0, 0, 1]
 
 
 def test_a_run_of_everything_skips_a_notebook_whose_extra_is_missing(project):

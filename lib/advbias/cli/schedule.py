@@ -56,7 +56,7 @@ def run_all(jobs: list[Job], at_once: int, out: Path, profile: str, *, may_skip:
             with tempfile.TemporaryDirectory(prefix=".running-", dir=out) as folder:
                 if job.redraws:
                     shutil.copytree(job.redraws, Path(folder, "grids", job.redraws.name))
-                failure = execute(job, out, Path(folder), stop) or _misplaced(job, Path(folder), written)
+                failure = execute(job, out, Path(folder), stop) or _misplaced(job, Path(folder), out, written)
                 ends[job.name], run = failure, run | _ended(failure, started)
                 if failure:
                     summary.update(out, name, failed.setdefault(name, run))
@@ -93,13 +93,17 @@ def run_all(jobs: list[Job], at_once: int, out: Path, profile: str, *, may_skip:
     return 1 if faults else 0
 
 
-def _misplaced(job: Job, stage: Path, written: set[str]) -> Failure | None:
+def _misplaced(job: Job, stage: Path, out: Path, written: set[str]) -> Failure | None:
     """Why a finished run's records may not be kept, if so."""
     names = {record.name for record in read_records(stage)}
     if job.redraws and names != {job.redraws.name}:
         return Failure(f"it was to record {job.redraws.name}, and recorded {', '.join(names) or 'nothing'}")
     if taken := names & written:
         return Failure(f"this command has recorded {', '.join(taken)} already; give the Report a setting, or run apart")
+    for record in (each for each in read_records(out) if each.name in names):
+        if (run := summary.made_by(out, record)) and (file := run.get("file", record.notebook)) != job.notebook.name:
+            remedy = f"give this notebook's Report another name, or delete {record.path(out)}"
+            return Failure(f"it would replace the results of {file}; {remedy}")
     written |= names
     return None
 

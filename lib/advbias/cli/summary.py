@@ -61,7 +61,10 @@ def update(out: Path, notebook: str, latest: Run, finished: tuple[Path, Run] | N
     """Note a notebook's latest run, and take in the folder of one that has finished."""
     with locked(out / ".lock"):  # Two runs may share the folder.
         stage, run = finished or (None, {})
-        made = {each.name: run | {"digest": digest(stage, each)} for each in read_records(stage)} if stage else {}
+        made = {}
+        for each in read_records(stage) if stage else ():
+            file = {"file": notebook} if each.notebook != notebook else {}
+            made[each.name] = run | {"digest": digest(stage or out, each)} | file
         merge(out, {notebook: latest}, stage, made)
         unfinished = {name for name, each in read_runs(out).items() if each["status"] != "ok"}
         with atomic(out / overview.NAME) as scratch:
