@@ -78,7 +78,7 @@ BLUE, RED, GREY, BLACK = (draw.COLOURS[role] for role in ("benign", "adversarial
 
 # %% [markdown]
 # The paper's figure and theorems are about the exponential loss. With the logistic loss, $\log(1 + e^{-m})$ in place of
-# $e^{-m}$, the results are our own and stand for no item of the paper.
+# $e^{-m}$, the theorems' hypotheses are not met, and the figures and findings are our own.
 
 # %%
 exponential = loss == "exponential"

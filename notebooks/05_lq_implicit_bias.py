@@ -80,7 +80,7 @@ check_parameters(globals())
 
 # %% [markdown]
 # The paper's figure and theorems are about the exponential loss. With the logistic loss, $\log(1 + e^{-m})$ in place of
-# $e^{-m}$, the results are our own and stand for no item of the paper.
+# $e^{-m}$, the theorems' hypotheses are not met, and the figures and findings are our own.
 
 # %%
 exponential = loss == "exponential"

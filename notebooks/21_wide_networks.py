@@ -241,8 +241,8 @@ look = {"hue": "method", "style": "method", "palette": colours, "dashes": ["", "
 band(shown, x="t", y="angle", ax=left, legend=False, **look).set(ylabel="angle to $u$ (degrees)", ylim=(0, None))
 band(shown, x="t", y="log10 L", ax=right, **look).set(ylabel=r"clean loss, $\log_{10} L$")
 plt.setp([left, right], xscale="log", xlabel="iteration $t$")
-about = f"{FEATURES} γ = {spread(descents.groupby('seed')['γ'].first())}. GDAT: c = {c_fraction:g}γ; "
-report.figure(fig, "wide_gdat", shown, caption=f"{about}bold GDAT: c = {bold_c_fraction:g}γ, steps of 1.")
+setup = f"{FEATURES} γ = {spread(descents.groupby('seed')['γ'].first())}. GDAT: c = {c_fraction:g}γ; "
+report.figure(fig, "wide_gdat", shown, caption=f"{setup}bold GDAT: c = {bold_c_fraction:g}γ, steps of 1.")
 
 # %% [markdown]
 # This is the picture of [the four points in the plane](03_l2_speedup.ipynb) again. GDAT starts behind, as its steps are
@@ -513,8 +513,8 @@ def draw_margins(layers):
 
 
 UNTRAINED = f"{digits}; seeds {seeds} each draw the weights and up to {max(margin_sizes):,} of the training images."
-about = f"{UNTRAINED} Untrained ReLU layers. The paper's widths are shaded."
-report.figure(draw_margins(layers), "wide_hidden_margin", layers, caption=about)
+untrained = f"{UNTRAINED} Untrained ReLU layers. The paper's widths are shaded."
+report.figure(draw_margins(layers), "wide_hidden_margin", layers, caption=untrained)
 
 # %% [markdown]
 # Over the paper's widths, which are shaded, the raw margin grows like $\sqrt m$, and so does the norm. Their ratio has

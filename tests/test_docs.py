@@ -28,7 +28,7 @@ COMMANDS = sorted(
     {
         each.strip()
         for text in TEXTS.values()
-        for each in re.findall(r"advbias (run [^`#\n\"]+)", text)
+        for each in re.findall(r"advbias (run [^`#\n\"]+)", text.replace("\\\n", ""))
         if not re.search(r"NOTEBOOK|NN|FILE", each)  # Patterns.
     }
 )
@@ -78,9 +78,9 @@ def test_the_slurm_recipe_hands_its_scheduler_to_the_notebooks(accepted, monkeyp
 
     jobs = []
     monkeypatch.setitem(sys.modules, "dask_jobqueue", types.SimpleNamespace(SLURMCluster=Cluster))
-    monkeypatch.setattr("subprocess.run", lambda command, check: jobs.extend(accepted(command[1:])))
-    exec(SLURM.replace("dask.config.set", "dict"), {})
-    assert [job.parameters["scheduler"] for job in jobs] == 2 * [Cluster.scheduler_address]
+    launch = {"launch": lambda command, check: jobs.extend(accepted(command[1:]))}
+    exec(SLURM.replace("dask.config.set", "dict").replace("subprocess.run", "launch"), launch)
+    assert [job.parameters["scheduler"] for job in jobs] == 8 * [Cluster.scheduler_address]  # Four settings each.
 
 
 def test_the_results_page_is_that_of_the_committed_runs():

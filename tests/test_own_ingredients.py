@@ -59,6 +59,7 @@ def test_one_changed_word_changes_the_table_and_its_caption(run, store):
 
     record, page = run(edit=("advbias.centered(", "advbias.linearized("))
     assert all(EDITED in row["data"] and not row["item"] + row["paper"] for row in record.artifacts)
+    assert page["caption"].startswith(EDITED)
     assert page["runs"].clean[0] == runs.clean[0] and page["runs"].clean.tolist() != runs.clean.tolist()
     expected = study.accuracy(study.child(study.anchor("benign", 0), "linearized", "adversarial"))
     assert 100 * expected["clean"].mean() == page["runs"].query("kernel == 'benign'").clean.iloc[1]

@@ -18,7 +18,18 @@ from advbias.cli.main import main
 ROOT = Path(__file__).parents[1]
 PACKAGE = ROOT / "lib" / "advbias"
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))["project"]
-MATHEMATICS = {"norms", "batches", "checks", "models", "independence", "nets", "kernels", "attacks", "linear"}
+MATHEMATICS = {
+    "norms",
+    "ordering",
+    "batches",
+    "checks",
+    "models",
+    "independence",
+    "nets",
+    "kernels",
+    "attacks",
+    "linear",
+}
 # "" is advbias itself, which exports the mathematics.
 LAYERS = [{"_engine"}, MATHEMATICS, {""}, {"notebook"}, {"papers"}, {"cli"}]
 # Notebooks, plotting, solvers, clusters, and the rest of what `pip install .` does not bring.

@@ -239,7 +239,8 @@ def test_a_small_book(book):
 def check_the_sidebar_and_the_reference(book):
     sidebar = {link["href"][:-5]: link.text for link in read(book, "index").select(".sidebar-tree .toctree-l1 > a")}
     results = ["docs/results", "gallery", "claims", "runs/a_mine", "runs/laptop"]
-    assert [*sidebar] == [*results, "notebooks/77_new", "docs/glossary", "docs/new", "docs/verdicts", "reference"]
+    manual = ["docs/glossary", "docs/new", "docs/verdicts", "reference", "CHANGELOG"]
+    assert [*sidebar] == [*results, "notebooks/77_new", *manual]
     assert sidebar["notebooks/77_new"].startswith("77 · An ")
     assert not (book / "README.html").exists() and read(book, "docs/new").select("article a[href='../index.html']")
     entries = read(book, "reference").select("dt.sig[id], h2, h3")

@@ -130,7 +130,7 @@ def of_notebook(path: Path) -> Notebook:
         printed = "".join(output.text for output in outputs if output.get("name") == "stdout")
         for item, verdict, claim, lines in _PRINTED_CLAIM.findall(printed):
             evidence = "; ".join(line.strip() for line in lines.splitlines())
-            claims.append(Claim(owner, item, claim, verdict, evidence, heading=heading))
+            claims.append(Claim(owner, item.removeprefix("Our own"), claim, verdict, evidence, heading=heading))
     return Notebook(path.stem, headings, cells, pictures, claims)
 
 

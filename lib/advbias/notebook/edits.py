@@ -37,8 +37,12 @@ def unedited(notebook: str) -> bool:
 
 def is_as_shipped() -> bool:
     """Whether the cells run so far give their `Report` the name of one of the project's notebooks, and are unedited."""
-    named = re.findall(r"\bReport\(\s*[\"']([\w-]+)[\"']", "\n".join(_cells_run()))
-    return bool(named) and (DIGESTS / f"{named[-1]}.json").is_file() and unedited(named[-1])
+    return (DIGESTS / f"{reporting()}.json").is_file() and unedited(reporting())
+
+
+def reporting() -> str:
+    """The name that the cells run so far last gave to a `Report`, if any."""
+    return ["", *re.findall(r"\bReport\(\s*[\"']([\w-]+)[\"']", "\n".join(_cells_run()))][-1]
 
 
 def digests(script: Path) -> dict[str, list[str]]:

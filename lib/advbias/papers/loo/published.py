@@ -9,7 +9,7 @@ from typing import Any, Literal
 import pandas as pd
 
 from advbias.nets.loop import cross_entropy
-from advbias.notebook.edits import is_as_shipped
+from advbias.notebook.edits import EDITED, is_as_shipped, reporting, unedited
 from advbias.notebook.report.seeds import beside, spread_note
 from advbias.notebook.work.keys import is_plain_pgd
 
@@ -66,7 +66,7 @@ def beside_published(study: Any, table: pd.DataFrame, models: Sequence[str], *ta
 
 
 def caption(study: Any, *topics: Topic, shows: list[str] | None = None, runs: Any = None) -> str:
-    """What made a result, and what the paper has instead. With `runs`, also what the ± means, and any divergence.
+    """The study's settings, and what the paper has instead. With `runs`, also what the ± means, and any divergence.
 
     `topics` adds the sizes of the "second stage", the "attack" and the "kernel". `shows` is from `items`.
     """
@@ -77,6 +77,7 @@ def caption(study: Any, *topics: Topic, shows: list[str] | None = None, runs: An
     differences += [_PAPERS_SCALE[part] for part in parts if scale[part] != _PAPERS_SCALE[part]]
     named = ", ".join(f"{item} (reconstruction)" if item in _RECONSTRUCTED else item for item in shows or ())
     lead = f"{'Stand-in for ' * (study.source.dataset == 'mnist')}{named}. " if named else ""
+    lead = lead if unedited(reporting()) else f"{EDITED} "
     paper = f"The paper has {'; '.join(differences)}." if differences else "This is the paper's scale."
     spread = "" if runs is None else spread_note(runs, study.test_size if "attack" in topics else None)
     return f"{lead}{origin}, ε = {study.radius}; {'; '.join(scale[part] for part in parts)}. {paper} {spread}".strip()
