@@ -11,7 +11,6 @@ from unittest import mock
 
 import jax
 from jax.extend import core
-from jaxlib.xla_client import CompileOptions
 
 _OPTION = "xla_cpu_experimental_ynn_fusion_type"
 _FUSIONS = "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT,LIBRARY_FUSION_TYPE_INDIVIDUAL_CONVOLUTION"
@@ -33,5 +32,7 @@ def set_for_the_process() -> None:
     The flag does not stay in the environment, where another XLA, such as TensorFlow's, would abort on it.
     """
     if jax.__version_info__ < (0, 11):
+        from jaxlib.xla_client import CompileOptions  # No public name, so a later JAX may lack it.
+
         with mock.patch.dict(os.environ, XLA_FLAGS=f"--{_OPTION}={_FUSIONS} {os.environ.get('XLA_FLAGS', '')}"):
             CompileOptions()
