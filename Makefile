@@ -83,10 +83,10 @@ benchmark: setup $(PEERS)/pytorch/.installed $(PEERS)/old-jax/.installed
 benchmark-test: setup
 	scratch=$$(mktemp -d) && trap 'rm -rf "$$scratch"' EXIT && $(BIN)/advbias run benchmarks/speed.py --out "$$scratch"
 
-$(PEERS)/pytorch/.installed:
+$(PEERS)/pytorch/.installed: Makefile
 	$(PYTHON) -m venv $(@D)
-	$(@D)/bin/pip install --quiet torch==2.13.0 numpy scipy tqdm requests GitPython
-	$(@D)/bin/pip install --quiet --no-deps torchattacks==3.5.1 foolbox==3.3.4 eagerpy==0.30.0
+	$(@D)/bin/pip install --quiet torch==2.13.0 torchjd==0.18.0 numpy scipy tqdm requests
+	$(@D)/bin/pip install --quiet --no-deps torchattacks==3.5.1
 	touch $@
 
 $(PEERS)/old-jax/.installed:

@@ -25,6 +25,7 @@ class Measurement:
     """`seconds` is the median of the calls after the first. With no repeats, it is the first less its compilation."""
 
     seconds: float
+    calls: list[float]  # The seconds of each.
     compile_seconds: float
     gb_peak: float
     gb_added: float  # By the calls, to the process's peak before them.
@@ -63,7 +64,7 @@ def measure(
         found, answer = json.loads((folder / "measured.json").read_text()), np.load(folder / "answer.npy")
     (first, *others), compiling, peak = found["seconds"], found["compiling"], found["gb_peak"] if is_apart else math.nan
     seconds = float(np.median(others)) if others else first - compiling
-    return Measurement(seconds, compiling, peak, peak - found["gb_before"], found["versions"], answer)
+    return Measurement(seconds, found["seconds"], compiling, peak, peak - found["gb_before"], found["versions"], answer)
 
 
 def resnet_inputs(net: ResNet, x: np.ndarray, y: np.ndarray, seed: int) -> dict[str, np.ndarray]:

@@ -26,10 +26,11 @@
 # %%
 from __future__ import annotations
 
+import itertools
 import math
 import os
 import sys
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from functools import cache, partial
 from pathlib import Path
 from typing import Literal
@@ -54,8 +55,8 @@ from benchmarks.workers.imagenet import ImageNetResNet
 
 # %% tags=["parameters"]
 # Change these first.
-size: Literal["small", "full"] = "small"  # full takes about 15 minutes without the audit
-part: str = "all"  # audit, tools (the rest), or kernel, tiny, mlp, encoder, memory, attacks, training, layers, gdat
+size: Literal["small", "full"] = "small"  # full takes about 30 minutes without the audit
+part: str = "all"  # audit, tools (the rest), or steps, kernel, gramian, tiny, mlp, encoder, memory, layers, gdat
 peers: ExistingFolder | None = None  # the folder in which make benchmark puts the peers' environments
 
 # The inputs.
@@ -70,7 +71,7 @@ out: Folder = Path("outputs/quick")  # where figures and tables go
 
 # %%
 check_parameters(globals())
-PARTS = ["all", "tools", "kernel", "tiny", "mlp", "encoder", "memory", "attacks", "training", "layers", "gdat", "audit"]
+PARTS = ["all", "tools", "steps", "kernel", "gramian", "tiny", "mlp", "encoder", "memory", "layers", "gdat", "audit"]
 if part not in PARTS:
     raise ValueError(f"part must be one of {', '.join(PARTS)}, got {part!r}")
 # JAX would reserve three quarters of a GPU for this process, and leave too little for the contestants' processes.
@@ -134,6 +135,84 @@ def with_inputs(net, count, stride=sizes.pixel_stride, zoom=1):
 def resnet(width, kind=loo.ResNet):
     return kind(images.classes, width, sizes.stages, sizes.blocks)
 
+
+# %% [markdown]
+# ## A step of training, and a step of PGD
+#
+# Loo et al. spend their time on four kinds of step. One is ordinary training, with batch norm in training mode. Another
+# is projected gradient descent (PGD), which attacks an image by small steps up the loss. The other two are the same for
+# a *centered* model $J(x)\,\Delta$, where $J$ is the network's Jacobian in its weights and $\Delta$ is what it learns.
+#
+# The peer is the same network in PyTorch, with its channels-last layout. It attacks by torchattacks, with no gradients
+# for the weights, and gets $J\Delta$ from `torch.func.jvp`.
+#
+# The two sides must agree. In training we compare the first three losses. Later ones part, as training magnifies
+# rounding. In PGD nobody starts at random, but a step follows the *sign* of the gradient, so rounding turns a few
+# pixels. There we compare the mean difference with the mean perturbation. Unrelated attacks would score above 1.
+
+
+# %%
+def checked_difference(job, ours, theirs, x):
+    if job == "training":
+        difference, most = relative_difference(ours[:3], theirs[:3]), 1e-2
+    else:
+        difference, most = np.abs(ours - theirs).mean() / np.abs(theirs - x).mean(), 0.5
+    assert difference < most
+    return difference
+
+
+# %% [markdown]
+# A call of `train` or `pgd` also traces and checks the model, once. So after a first call, each side makes one call of
+# 1 step and one of $1 + n$ steps. A step's time is their difference divided by $n$, and the rest is the cost of a call.
+# The sides take turns for several rounds, so that a slow spell of the machine hits both.
+
+
+# %%
+def time_step(net, arrays, job, centered, n):
+    settings = {"rate": 0.01} if job == "training" else {"eps": 4 / 255, "step_size": 8 / 255 / n}
+    call = partial(measure, job=job, arrays=arrays, repeats=0, lengths=[1, 1, 1 + n], centered=centered, **settings)
+    for turn in range(sizes.rounds):
+        sides = {"advbias": call("ours", shape=asdict(net))}
+        sides |= {"PyTorch": call("pytorch", python=pytorch)} if pytorch else {}
+        answers = [each.answer for each in sides.values()]
+        difference = checked_difference(job, *answers, arrays["x"]) if pytorch else math.nan
+        for who, each in sides.items():
+            first, short, long = each.calls
+            times = {"step": (long - short) / n, "call": short - (long - short) / n, "first_call": first}
+            yield {"round": turn, "who": who, **times, "peak_gb": each.gb_peak, "difference": difference}
+
+
+# %% [markdown]
+# The paper's network comes first, and then the narrow ones of our smaller runs. The last is in ImageNet's layout, on
+# images of twice the size. Its 7×7 stem, its max pool and its 2×2 last maps are all slow in plain JAX.
+
+
+# %%
+def time_steps():
+    cases = [with_inputs(resnet(width), sizes.batch) for width in sizes.widths]
+    cases += [with_inputs(resnet(sizes.kernel_width, ImageNetResNet), sizes.imagenet_batch, zoom=2)]
+    for k, (net, arrays) in enumerate(cases):
+        n = sizes.timed_steps * (sizes.kernel_width // net.width) * (2 if isinstance(net, ImageNetResNet) else 1)
+        network = f"{net}, {len(arrays['x'])} images of {arrays['x'].shape[1]} pixels"
+        for centered, job in itertools.product([False, True] if k == 0 else [False], ["training", "attack"]):
+            name = ("centered " if centered else "") + {"training": "training", "attack": "PGD"}[job]
+            yield from ({"network": network, "job": name} | each for each in time_step(net, arrays, job, centered, n))
+
+
+# %% [markdown]
+# The table has the median over the rounds. `times_ours` is the median of the rounds' ratios, beside the least and the
+# greatest.
+
+# %%
+steps = measured("steps", time_steps)
+if len(steps):
+    report.table(steps, "benchmark_rounds", caption=f"{data} Seconds.")
+    ours = steps.groupby(["network", "job", "round"]).step.transform("first")
+    groups = steps.assign(ratio=steps.step / ours).groupby(["network", "job", "who"], sort=False)
+    ratios = groups.ratio.agg(times_ours="median", least="min", greatest="max")
+    steps = groups[["step", "call", "first_call", "peak_gb", "difference"]].median().join(ratios).reset_index()
+    report.table(steps, "benchmark_steps", caption=f"{data} Seconds, as medians of {sizes.rounds} rounds.")
+shown(steps)
 
 # %% [markdown]
 # ## The kernel of a ResNet
@@ -204,6 +283,30 @@ def time_kernel():
 
 kernel_rows = measured("kernel", time_kernel)
 shown(kernel_rows)
+
+# %% [markdown]
+# ## One output, beside TorchJD
+#
+# TorchJD's `autogram` also avoids the whole Jacobian: it forms one layer's gradients at a time. It takes one output for
+# each image, and refuses batch norm, so it gets a scale and a shift with the same values. A kernel is often computed
+# only once. So we time the first call, with all our tracing, checks and compilation, and then a second one.
+
+
+# %%
+def time_gramian():
+    net, arrays = with_inputs(replace(resnet(sizes.kernel_width), classes=1), sizes.gramian_images)
+    ours = measure("ours", "resnet_kernel", arrays, repeats=1, shape=asdict(net), outputs="mean")
+    theirs = measure("pytorch", "autogram", arrays, repeats=1, python=pytorch)
+    difference = np.median(np.abs(ours.answer - theirs.answer)) / np.abs(theirs.answer).max()
+    assert difference < 1e-5
+    for k, call in enumerate(["first call", "second call"]):
+        job = f"Kernel of one output, {net}, {sizes.gramian_images} images, {call}"
+        mine, peers = (replace(each, seconds=each.calls[k]) for each in (ours, theirs))
+        yield from (row(job, "advbias", mine), row(job, "TorchJD", peers, ours=mine, difference=difference))
+
+
+gramian_rows = measured("gramian", time_gramian, needs_pytorch=True)
+shown(gramian_rows)
 
 # %% [markdown]
 # ## A tiny kernel, called again
@@ -316,81 +419,6 @@ if len(memory):
 shown(memory)
 
 # %% [markdown]
-# ## PGD
-#
-# Projected gradient descent (PGD) attacks an image by small steps up the loss, which stay in a ball around it. The
-# peers are torchattacks and Foolbox, on the same network in PyTorch with its channels-last layout and no gradients for
-# the weights. Nobody starts at random, so all should find the same images. They cannot agree exactly: a step follows
-# the *sign* of the gradient, so rounding turns a few pixels and the paths then part. We compare the mean difference
-# with the mean perturbation. Unrelated attacks would score above 1.
-#
-# The networks are the paper's ResNet at narrow widths, and a wide one in ImageNet's layout on images of twice the size.
-# Its 7×7 stem, its max pool and its 2×2 last maps are all slow in plain JAX. The `main` network meets more peers.
-
-# %%
-main = resnet(sizes.widths[-1])
-
-
-def networks():
-    yield from (with_inputs(resnet(width), sizes.batch) for width in sizes.widths)
-    if pytorch:
-        yield with_inputs(resnet(sizes.kernel_width, ImageNetResNet), sizes.imagenet_batch, zoom=2)
-
-
-def described(net, x):
-    return f"{net}, {len(x)} images, {x.shape[1]}×{x.shape[2]}"
-
-
-# %%
-def time_attacks(net, arrays):
-    job = f"PGD-20, {described(net, arrays['x'])}"
-    attack = partial(measure, arrays=arrays, repeats=1, eps=4 / 255, steps=20)
-    ours = attack("ours", "attack", shape=asdict(net))
-    yield row(job, "advbias", ours)
-    for peer in ["torchattacks", "foolbox"][: 1 + (net == main)] if pytorch else []:
-        theirs = attack("pytorch", peer, python=pytorch)
-        difference = np.abs(ours.answer - theirs.answer).mean() / np.abs(theirs.answer - arrays["x"]).mean()
-        assert difference < 0.5
-        yield row(job, peer, theirs, ours=ours, difference=difference)
-
-
-# %%
-attack_rows = measured("attacks", lambda: [each for case in networks() for each in time_attacks(*case)])
-shown(attack_rows)
-
-# %% [markdown]
-# ## Training
-#
-# Each contestant makes the same few updates on one batch, with batch norm in training mode. The first losses must
-# agree. Later ones need not: training magnifies rounding, so PyTorch soon parts from itself too if the images change in
-# their last bit. Our updates go through `train`, its checks and tracing included. *Plain JAX* is one jitted step with
-# XLA's own convolutions. It is slow, so it makes only two updates. A centered step does more work, for another result:
-# it has no difference to show.
-
-
-# %%
-def time_training(net, arrays):
-    job = f"{sizes.timed_steps} training steps, {described(net, arrays['x'])}"
-    updates = partial(measure, arrays=arrays, repeats=2, steps=sizes.timed_steps, rate=0.01)
-    ours = updates("ours", "training", shape=asdict(net))
-    yield row(job, "advbias", ours)
-    others = {"PyTorch": updates("pytorch", "training", python=pytorch)} if pytorch else {}
-    others |= {"plain JAX": updates("ours", "plain_training", shape=asdict(net), steps=2)} if net == main else {}
-    for who, theirs in others.items():
-        steps, first = len(theirs.answer), theirs.answer[: sizes.compared_steps]
-        difference = relative_difference(ours.answer[: len(first)], first)
-        assert difference < 1e-2
-        yield row(job, who, theirs, scaled_by=sizes.timed_steps / steps, ours=ours, difference=difference)
-    if net == main:
-        centered = updates("ours", "training", shape=asdict(net), centered=True, repeats=1)
-        yield row(job, "advbias, centered", centered, ours=ours)
-
-
-# %%
-training_rows = measured("training", lambda: [each for case in networks() for each in time_training(*case)])
-shown(training_rows)
-
-# %% [markdown]
 # ## Single layers
 #
 # One slow layer can take longer than all the rest of a network. So we time the layers of well-known networks one by
@@ -447,7 +475,7 @@ gdat_rows = measured("gdat", time_gdat)
 shown(gdat_rows)
 
 # %% [markdown]
-# ## The tools together
+# ## The kernels, the worst layers and GDAT together
 
 
 # %%
@@ -458,7 +486,7 @@ def as_rows(layer):
 
 
 layer_rows = pd.DataFrame([each for layer in worst.itertuples() for each in as_rows(layer)])
-sections = [kernel_rows, tiny_rows, mlp_rows, encoder_rows, attack_rows, training_rows, layer_rows, gdat_rows]
+sections = [kernel_rows, gramian_rows, tiny_rows, mlp_rows, encoder_rows, layer_rows, gdat_rows]
 
 # %%
 if any(map(len, sections)):
@@ -535,7 +563,7 @@ def score(who, steps, result):
 # %%
 def contest():
     attack = partial(measure, arrays=arrays, repeats=0, eps=eps)
-    yield score("advbias, PGD alone", 20, attack("ours", "attack", shape=asdict(net), steps=20))
+    yield score("advbias, PGD alone", 20, attack("ours", "attack", shape=asdict(net), steps=20, step_size=eps / 10))
     for steps in audit.steps:
         budget = {"steps": steps, "queries": audit.queries}
         yield score("advbias", steps, attack("ours", "audit", shape=asdict(net), **budget))

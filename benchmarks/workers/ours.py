@@ -1,4 +1,4 @@
-"""The library's side of each benchmark, through its public functions, and the same work in plain JAX and NumPy."""
+"""The library's side of each benchmark, through its public functions, and the same work in NumPy."""
 
 import math
 from functools import partial
@@ -16,7 +16,6 @@ from sweep import sweep
 import advbias
 from advbias._engine.compiling import compiled
 from advbias.nets.resnet import ResNet
-from advbias.nets.training import cross_entropy
 
 
 def _resnet(arrays: dict, shape: dict) -> tuple[ResNet, Any, Any]:
@@ -51,10 +50,17 @@ def mlp_kernel(arrays: dict, sizes: list[int], layer: str) -> Timed:
     return lambda: advbias.empirical_ntk(f, params, arrays["x"])
 
 
-def attack(arrays: dict, shape: dict, eps: float, steps: int) -> Timed:
+def attack(arrays: dict, shape: dict, eps: float, steps: int, step_size: float, centered: bool = False) -> Timed:
     net, params, state = _resnet(arrays, shape)
-    model, x, y = Partial(net.frozen(state), params), arrays["x"], arrays["y"]
-    return lambda: advbias.pgd(model, x, y, eps=eps, norm=math.inf, steps=steps, step_size=2 * eps / steps)
+    f = net.frozen(state)
+    model = (
+        Partial(advbias.centered(f, params), jax.tree.map(lambda w: 1.01 * w, params))
+        if centered
+        else Partial(f, params)
+    )
+    return lambda: advbias.pgd(
+        model, arrays["x"], arrays["y"], eps=eps, norm=math.inf, steps=steps, step_size=step_size
+    )
 
 
 def audit(arrays: dict, shape: dict, eps: float, steps: int, queries: int) -> Timed:
@@ -71,26 +77,6 @@ def training(arrays: dict, shape: dict, steps: int, rate: float, centered: bool 
     x, y, optimizer, key = arrays["x"], arrays["y"], optax.sgd(rate, 0.9), jax.random.key(0)
     options: dict[str, Any] = {"optimizer": optimizer, "epochs": steps, "key": key, "batch_size": len(x), **extra}
     return lambda: advbias.train(f, params, x, y, **options).history["loss"]
-
-
-def plain_training(arrays: dict, shape: dict, steps: int, rate: float) -> Timed:
-    net, start, state = _resnet(arrays, shape)
-    optimizer = optax.sgd(rate, 0.9)
-
-    @jax.jit
-    def step(params: Any, memory: Any, x: jax.Array, y: jax.Array) -> tuple[Any, Any, jax.Array]:
-        loss, gradient = jax.value_and_grad(lambda params: cross_entropy(net(params, x, state, True)[0], y))(params)
-        changes, memory = optimizer.update(gradient, memory)
-        return optax.apply_updates(params, changes), memory, loss
-
-    def run() -> list[float]:
-        params, memory, losses = start, optimizer.init(start), []
-        for _ in range(steps):
-            params, memory, loss = step(params, memory, arrays["x"], arrays["y"])
-            losses.append(float(loss))
-        return losses
-
-    return run
 
 
 def _passes(layer: dict, channels_last: bool, x: Any, w: Any, cotangent: Any) -> list[Timed]:
@@ -145,5 +131,5 @@ def numpy_gdat(arrays: dict, c: float, eta: float, steps: int) -> Timed:
 if __name__ == "__main__":
     count_compilation()
     kernels = (resnet_kernel, matrix_product, mlp_kernel)
-    jobs = (*kernels, attack, audit, training, plain_training, layers, gdat, numpy_gdat)
+    jobs = (*kernels, attack, audit, training, layers, gdat, numpy_gdat)
     serve({job.__name__: job for job in jobs}, ["jax", "numpy"])

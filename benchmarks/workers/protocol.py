@@ -49,14 +49,14 @@ def peak_gb() -> float:
 
 
 def serve(jobs: dict[str, Callable[..., Timed]], packages: list[str]) -> None:
-    """Call the job once to compile it, then time it `repeats` times."""
+    """Call the job once to compile it, then time it `repeats` times. With `lengths`, once at each number of steps."""
     folder = Path(sys.argv[1])
-    settings = json.loads((folder / "settings.json").read_text())
-    repeats, job = settings.pop("repeats"), jobs[settings.pop("job")]
-    run = job(dict(np.load(folder / "arrays.npz")), **settings)
+    settings, arrays = json.loads((folder / "settings.json").read_text()), dict(np.load(folder / "arrays.npz"))
+    repeats, lengths, job = settings.pop("repeats"), settings.pop("lengths", None), jobs[settings.pop("job")]
+    runs = [job(arrays, steps=n, **settings) for n in lengths] if lengths else [job(arrays, **settings)] * (1 + repeats)
     before, seconds = peak_gb(), []
     COMPILING.clear()
-    for _ in range(1 + repeats):
+    for run in runs:
         started = time.perf_counter()
         answer = np.asarray(run())
         seconds.append(time.perf_counter() - started)

@@ -1,4 +1,4 @@
-"""The same ResNet with the same weights in PyTorch, channels-last: torchattacks, Foolbox and a training step."""
+"""The same ResNet with the same weights in PyTorch, channels-last: torchattacks, TorchJD and training steps."""
 
 from functools import partial
 from typing import Any
@@ -53,21 +53,51 @@ def _resnet(arrays: dict) -> tuple[Any, torch.Tensor, torch.Tensor]:
     return net.to(memory_format=torch.channels_last), x, y
 
 
-def torchattacks(arrays: dict, eps: float, steps: int) -> Timed:
+class Centered(nn.Module):
+    """J(x)·Δ by `torch.func.jvp`, with fixed statistics. Its parameters are Δ, at first a share of the anchor."""
+
+    def __init__(self, net: nn.Module, share: float) -> None:
+        super().__init__()
+        self.at = partial(torch.func.functional_call, net.eval().requires_grad_(False))
+        self.anchor = {name: value.detach() for name, value in net.named_parameters()}
+        self.change = nn.ParameterList(share * value for value in self.anchor.values())
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        change = dict(zip(self.anchor, self.change, strict=True))
+        return torch.func.jvp(lambda weights: self.at(weights, (x,)), (self.anchor,), (change,))[1]
+
+
+def attack(arrays: dict, eps: float, steps: int, step_size: float, centered: bool = False) -> Timed:
     from torchattacks import PGD
 
     net, x, y = _resnet(arrays)
-    attack = PGD(net.eval().requires_grad_(False), eps, 2 * eps / steps, steps, random_start=False)
-    return lambda: attack(x, y).permute(0, 2, 3, 1)
+    model = Centered(net, 0.01) if centered else net
+    pgd = PGD(model.eval().requires_grad_(False), eps, step_size, steps, random_start=False)
+    return lambda: pgd(x, y).permute(0, 2, 3, 1)
 
 
-def foolbox(arrays: dict, eps: float, steps: int) -> Timed:
-    from foolbox import PyTorchModel, attacks
+class Frozen(nn.Module):
+    """A batch norm with fixed statistics, as a scale and a shift. TorchJD refuses PyTorch's own."""
 
-    net, x, y = _resnet(arrays)
-    model = PyTorchModel(net.eval().requires_grad_(False), bounds=(0, 1), device="cpu")
-    attack = attacks.LinfPGD(abs_stepsize=2 * eps / steps, steps=steps, random_start=False)
-    return lambda: attack.run(model, x, y, epsilon=eps).permute(0, 2, 3, 1)
+    def __init__(self, norm: nn.BatchNorm2d) -> None:
+        super().__init__()
+        self.weight, self.bias = norm.weight, norm.bias
+        self.mean, self.spread = norm.running_mean, (norm.running_var + norm.eps).sqrt()
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        gain = self.weight / self.spread
+        return torch.addcmul((self.bias - self.mean * gain)[:, None, None], x, gain[:, None, None])
+
+
+def autogram(arrays: dict) -> Timed:
+    from torchjd.autogram import Engine
+
+    net, x, _ = _resnet(arrays)
+    for module in list(net.modules()):
+        if isinstance(module, Unit):
+            module[-1] = Frozen(module[-1])
+    engine = Engine(net, batch_dim=0)
+    return lambda: engine.compute_gramian(net(x)[:, 0])
 
 
 def autoattack(arrays: dict, eps: float, steps: int, queries: int) -> Timed:
@@ -88,8 +118,9 @@ def predictions(arrays: dict) -> Timed:
     return lambda: net.eval().requires_grad_(False)(x).argmax(dim=1)
 
 
-def training(arrays: dict, steps: int, rate: float) -> Timed:
+def training(arrays: dict, steps: int, rate: float, centered: bool = False) -> Timed:
     net, x, y = _resnet(arrays)
+    net = Centered(net, 0) if centered else net
     start = {name: value.clone() for name, value in net.state_dict().items()}
 
     def run() -> np.ndarray:
@@ -124,5 +155,5 @@ def layers(arrays: dict, **settings: Any) -> Timed:
 
 
 if __name__ == "__main__":
-    jobs = (torchattacks, foolbox, autoattack, predictions, training, layers)
-    serve({job.__name__: job for job in jobs}, ["torch", "torchattacks", "foolbox"])
+    jobs = (attack, autogram, autoattack, predictions, training, layers)
+    serve({job.__name__: job for job in jobs}, ["torch", "torchattacks", "torchjd"])

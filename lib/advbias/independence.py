@@ -52,7 +52,7 @@ def couples_examples_near(f: Forward, weights: Params, x: Batch) -> bool:
 
     A centered model at its anchor, or a head that starts at zero, gives 0 whatever it does to its batch.
     """
-    few, outputs = _resized(x, _FEW), _compiled(f)
+    few, outputs = _resized(x, _FEW), _compiled(f, is_small=True)
     if not np.isfinite(outputs(weights, _distinct(few))[0]).all():
         raise NoOutputs("the model's output for the first input is NaN or infinite")
     many = min(_MANY, _MANY_BYTES * _FEW // max(trace(partial(f, weights), few)[0].peak_bytes(), 1))
@@ -83,14 +83,14 @@ def _sizes(x: Batch, is_taken: Callable[[int], bool]) -> list[int]:
     return sorted([own, other], reverse=True) if is_taken(other) else [own]
 
 
-def _compiled(f: Forward) -> Callable[[Params, Batch], np.ndarray]:
+def _compiled(f: Forward, is_small: bool = False) -> Callable[[Params, Batch], np.ndarray]:
     programs: dict[int, Callable[..., Any]] = {}
 
     def outputs(weights: Params, batch: Batch) -> np.ndarray:
         size = batches.size(batch)
         with jax.debug_nans(False):
             if size not in programs:
-                programs[size] = compiled_as_written(f, weights, batch)
+                programs[size] = compiled_as_written(f, weights, batch, hasty=is_small or size <= _FEW)
             results = jax.tree.leaves(programs[size](weights, batch))
         # A model may squeeze a batch of one away.
         return np.hstack([np.asarray(each).astype(complex).reshape(size, -1) for each in results])

@@ -30,7 +30,13 @@ REWRITES = {
     (taps, "convolve"): SMALL,
     (taps, "filter_gradient"): {"layouts": LAYOUTS[:2], **SMALL},
     (taps, "depthwise"): {"groups": 5, "channels": (5, 5), "dilation": (1, 1)},
-    (taps, "side_by_side"): {"layouts": LAYOUTS[:2], "channels": (3, 4), "spacing": (1, 1)},
+    (taps, "filter_gradient_at_once"): {
+        "layouts": LAYOUTS[:2],
+        "channels": (3, 4),
+        "spacing": (1, 1),
+        "strides": (1, 2),
+        "dilation": (1, 2),
+    },
     (taps, "depthwise_gradient"): {"groups": 5, "channels": (5, 5), "spacing": (1, 1)},
 }
 

@@ -139,6 +139,19 @@ def test_the_accelerators_code_is_exact_too(monkeypatch, route):
     assert_exact(small_cnn, CNN, IMAGES, outputs="per_class")
 
 
+def test_an_accelerator_compiles_once_for_each_form_of_layer(monkeypatch, caplog):
+    monkeypatch.setattr(threads, "on_cpu", lambda: False)
+    x, counts = np.abs(normal(6, 8, 8, 3, dtype=np.float32)), []
+    for blocks in (2, 4, 4):
+        net = ResNet(classes=2, width=5, stages=2, blocks=blocks)
+        params, state = net.init(KEY, x)
+        caplog.clear()
+        with jax.log_compiles():
+            advbias.empirical_ntk(net.frozen(state), params, x)
+        counts.append(caplog.text.count("Finished XLA compilation"))
+    assert 0 < counts[1] <= counts[0] < 20 and counts[2] == 0
+
+
 @settings(max_examples=12, deadline=None, derandomize=True, database=None)
 @given(
     taps=st.tuples(*[st.integers(1, 3)] * 2),
@@ -444,4 +457,4 @@ def test_an_ordinary_network_keeps_its_fast_routes(monkeypatch, head):
     advbias.empirical_ntk(net.frozen(state), params, x)
     plan = found[0][0]
     assert plan.job.winograd and any(layer.output.positions > 1 for layer in plan.by_positions)
-    assert {each for _, each in found} == {(frozenset(), False)}
+    assert not np.any([each for _, each in found])

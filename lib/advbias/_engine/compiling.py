@@ -6,40 +6,39 @@ cheap, and the executable is looked up by what the trace computes. Arrays that i
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 
-from advbias._engine import jumps, pooling, recycling, threads, xla
+from advbias._engine import jumps, pooling, recycling, sums, threads, xla
 from advbias._engine.convolutions import with_fast_convolutions
 from advbias._engine.padding import with_safe_padding
-from advbias._engine.program import Op, Program, trace
+from advbias._engine.program import ByContent, Op, Program, trace
 from advbias._engine.retracing import remembering
 
 
 @dataclass(frozen=True)
-class _ByContent:
-    signature: Any
-    for_cpu: bool
-    backward_only: bool
-    direct: bool
-    recycle: bool
-    program: Program = field(compare=False)
+class _Options:
+    """See `compiled`."""
+
+    backward_only: bool = False
+    direct: bool = False
+    recycle: bool = False
+    hasty: bool = False
 
 
-@lru_cache(maxsize=32)  # Each holds megabytes of machine code, and each batch size has its own.
-def _executables(key: _ByContent) -> tuple[Callable[..., Any], Callable[..., list[Any]]]:
-    """One to prepare the closure, and one to run. What the weights alone determine is then not repeated in a loop."""
-    pools = any(op.primitive.name in pooling.PRIMITIVES for op in key.program.ops)
-    if not (key.for_cpu and (key.program.convolves or pools)):
-        return lambda closure, _: [jnp.asarray(value) for value in closure], xla.jit(key.program.run)
-    kept = recycling.activations(key.program) if key.recycle else []
-    program = replace(key.program, outputs=key.program.outputs + kept)
-    early, late = _rewritten(program, key.backward_only, key.direct).split()
-    return recycling.executables(early, late, len(kept)) if kept else (xla.jit(early.run), xla.jit(late.run))
+@lru_cache(maxsize=64)  # Each holds megabytes of machine code, and each batch size has its own.
+def _executables(key: ByContent, for_cpu: bool, options: _Options) -> tuple[Callable[..., Any], Callable[..., Any]]:
+    """One to prepare the closure, and a maker of one to run. What the weights alone determine is not repeated."""
+    program, flags = key.program, xla.HASTY if for_cpu and options.hasty else {}
+    if not (for_cpu and (program.convolves or any(op.primitive.name in pooling.PRIMITIVES for op in program.ops))):
+        whole = xla.jit(program.run, flags)
+        return lambda closure, _: jax.device_put(closure), lambda: whole
+    early, late = _rewritten(program, options.backward_only, options.direct).split()
+    kept, plain = recycling.spares(late) if options.recycle else [], xla.jit(late.run, flags)
+    return xla.jit(early.run, flags), recycling.runner(late, kept) if kept else lambda: plain
 
 
 def _rewritten(program: Program, backward_only: bool, direct: bool) -> Program:
@@ -49,11 +48,11 @@ def _rewritten(program: Program, backward_only: bool, direct: bool) -> Program:
     def apply(op: Op, *values: Any) -> list[Any]:
         if pooling.is_small_pool(op, values):
             return [pooling.pooled(op, *values)]
+        if op in chosen and sums.is_over_positions(op, program):
+            return [sums.summed(*values)]
         return with_fast_convolutions(op, *values, direct=direct) if op in chosen else with_safe_padding(op, *values)
 
-    types = [[program.types[slot] for slot in slots] for slots in (program.closure, program.arguments)]
-    inputs = jax.tree.map(lambda each: jax.ShapeDtypeStruct(each.shape, each.dtype, weak_type=each.weak_type), types)
-    new, constants, _ = trace(lambda closure, arguments: program.run(closure, arguments, apply), *inputs)
+    new, constants, _ = trace(lambda closure, arguments: program.run(closure, arguments, apply), *program.inputs)
     return replace(
         new,
         literals=new.literals | dict(zip(new.closure, constants, strict=True)),
@@ -62,9 +61,7 @@ def _rewritten(program: Program, backward_only: bool, direct: bool) -> Program:
     )
 
 
-def compiled(
-    fn: Callable[..., Any], *args: Any, backward_only: bool = False, direct: bool = False, recycle: bool = False
-) -> Callable[..., Any]:
+def compiled(fn: Callable[..., Any], *args: Any, **options: bool) -> Callable[..., Any]:
     """`fn` compiled for arguments shaped like `args`, with its closure as it is now. Do not differentiate it.
 
     A convolution stays XLA's own if it feeds a jump, such as a sign or a comparison other than a ReLU's gate.
@@ -72,27 +69,19 @@ def compiled(
     forms. The forward pass then rounds as the model's own does, so each gate and each maximum falls the same way. Only
     a filter that is larger than its map is added up in another order, as on any larger map. With `direct`, no
     convolution takes Winograd's form, which alone is less accurate than XLA's. With `recycle`, the result holds
-    on to a training step's activations, and each call writes over them.
+    on to a step's large temporaries, and each call writes over them. A `hasty` one compiles fast and runs slowly.
     """
-    return staged(
-        lambda _, *values: fn(*values), (), *args, backward_only=backward_only, direct=direct, recycle=recycle
-    )(())
+    return staged(lambda _, *values: fn(*values), (), *args, **options)(())
 
 
-def compiled_as_written(fn: Callable[..., Any], *args: Any) -> Callable[..., Any]:
-    """The same with no convolution in a faster form, so that it rounds as `jax.jit(fn)` does."""
-    run = compiled(lambda values, _: fn(*values), args, 0, backward_only=True)
+def compiled_as_written(fn: Callable[..., Any], *args: Any, hasty: bool = False) -> Callable[..., Any]:
+    """The same with no convolution in a faster form. Unless it is hasty, it rounds as `jax.jit(fn)` does."""
+    run = compiled(lambda values, _: fn(*values), args, 0, backward_only=True, hasty=hasty)
     return lambda *values: run(values, 0)
 
 
 def staged(
-    fn: Callable[..., Any],
-    weights: Any,
-    *args: Any,
-    backward_only: bool = False,
-    direct: bool = False,
-    recycle: bool = False,
-    lasting: bool = False,
+    fn: Callable[..., Any], weights: Any, *args: Any, lasting: bool = False, **options: bool
 ) -> Callable[[Any], Callable[..., Any]]:
     """The same for `fn(weights, *args)`, in two stages: the result takes any such weights, and gives the function.
 
@@ -102,9 +91,8 @@ def staged(
     closure = [value.copy() for value in closure] if lasting else closure
     count, structure = len(jax.tree.leaves(weights)), jax.tree.structure(shapes)
     program = replace(program, closure=program.closure + program.arguments[:count], arguments=program.arguments[count:])
-    prepare, run = _executables(
-        _ByContent(program.signature(), threads.on_cpu(), backward_only, direct, recycle, program)
-    )
+    prepare, runner = _executables(ByContent(program.signature(), program), threads.on_cpu(), _Options(**options))
+    run = runner()
 
     def given(weights: Any) -> Callable[..., Any]:
         with remembering():

@@ -100,12 +100,13 @@ def _convolve(x: jax.Array, w: jax.Array, geometry: Geometry, is_filter_gradient
             return _direct(x, w, geometry)
         at_once = w.shape[3] < _NARROW or w.shape[:2] == spacing
         return (phases.together if at_once else phases.apart)(_forward, x, w, geometry)
+    if is_filter_gradient and math.prod(geometry.size(x.shape[1:3], w.shape[:2])) > _MOST_TAPS:
+        return _direct(x, w, geometry)
     if is_filter_gradient:
         return _for_filter(partial(_filter_gradient, direct=direct), x, w, geometry)
     if is_dense and strides == (1, 1) and not direct and _suits_winograd(x, w.shape):
-        filters, (starts, part) = winograd.transformed_filter(w), _parts(x)
-        y = jax.lax.map(lambda start: winograd.convolve(part(x, start), filters, padding), starts)
-        return y.reshape(len(x), *y.shape[2:])
+        filters, shape = winograd.transformed_filter(w), (len(x), *geometry.size(x.shape[1:3], (3, 3)), w.shape[3])
+        return _in_parts(lambda part: winograd.convolve(part, filters, padding), x, shape)
     return _forward(x, w, geometry)
 
 
@@ -158,6 +159,19 @@ def _parts(x: jax.Array) -> tuple[np.ndarray, Callable[..., jax.Array]]:
     return np.arange(0, len(x), size, dtype=np.int32), part
 
 
+def _in_parts(convolve: Callable[[jax.Array], jax.Array], x: jax.Array, shape: tuple[int, ...]) -> jax.Array:
+    """A result of the input's shape is written over it, which saves clearing a new array."""
+    starts, part = _parts(x)
+    if len(starts) == 1:
+        return convolve(x)
+
+    def write(y: jax.Array, start: Any) -> tuple[jax.Array, None]:
+        piece = convolve(part(y if shape == x.shape else x, start))
+        return jax.lax.dynamic_update_slice_in_dim(y, piece, start, 0, allow_negative_indices=False), None
+
+    return jax.lax.scan(write, x if shape == x.shape else jnp.zeros(shape, x.dtype), starts)[0]
+
+
 def _for_filter(gradient: Callable[..., jax.Array], x: jax.Array, w: jax.Array, geometry: Geometry) -> jax.Array:
     """A convolution, read as `gradient(inputs, cotangent, window, geometry)` in the filter of another one."""
     window = geometry.size(x.shape[1:3], w.shape[:2])
@@ -173,35 +187,7 @@ def _filter_gradient(x: jax.Array, cotangent: jax.Array, window: Pair, geometry:
         return winograd.filter_gradient(_summed(transformed, x, cotangent))
     if live := _few_overlaps(x, window, cotangent.shape[1:3], geometry):
         return taps.filter_gradient(x, cotangent, live, window)
-
-    def of_narrow_part(x: jax.Array, cotangent: jax.Array) -> jax.Array:
-        """A row of taps at a time, as the channels of one."""
-        x, down = taps.side_by_side(x, window[1], cotangent.shape[2], geometry)
-        flat = cotangent.reshape(-1, cotangent.shape[3])
-        return _each_tap(lambda seen: seen.T @ flat, x, (window[0], 1), cotangent.shape[1:3], down)
-
-    def of_part(x: jax.Array, cotangent: jax.Array) -> jax.Array:
-        rows = jax.lax.optimization_barrier(cotangent.reshape(-1, cotangent.shape[3]).T)  # Once for all taps.
-        return _each_tap(lambda seen: rows @ seen, x, window, cotangent.shape[1:3], geometry)
-
-    gradient = _summed(of_narrow_part, x, cotangent) if x.shape[3] < _NARROW else _summed(of_part, x, cotangent).mT
-    return gradient.reshape(*window, x.shape[3], -1)
-
-
-def _each_tap(
-    product: Callable[[jax.Array], jax.Array], x: jax.Array, window: Pair, size: Pair, geometry: Geometry
-) -> jax.Array:
-    """The `product` with what each tap sees, as (positions, channels). A loop compiles it only once."""
-    x = jax.lax.optimization_barrier(taps.padded(x, geometry.padding))  # Once for all taps.
-    span = (len(x), *((n - 1) * stride + 1 for n, stride in zip(size, geometry.strides, strict=True)), x.shape[3])
-
-    def of_tap(start: jax.Array) -> jax.Array:
-        seen = jax.lax.dynamic_slice(x, start, span, allow_negative_indices=False)
-        return product(jax.lax.slice(seen, (0,) * 4, span, (1, *geometry.strides, 1)).reshape(-1, x.shape[3]))
-
-    return jax.lax.map(
-        of_tap, np.pad(np.multiply(list(np.ndindex(*window)), geometry.dilation), [(0, 0), (1, 1)]).astype(np.int32)
-    )
+    return _summed(partial(taps.filter_gradient_at_once, taps=window, geometry=geometry), x, cotangent)
 
 
 def _summed(of_part: Callable[..., jax.Array], x: jax.Array, cotangent: jax.Array) -> jax.Array:

@@ -9,16 +9,17 @@ import jax.numpy as jnp
 from jax.extend import core
 
 from advbias._engine.program import Op, Program, Slot, flatten
+from advbias._engine.sums import is_over_positions
 
 _STEPS = {"sign", "round", "floor", "ceil", "rem", "reduce_precision", "pure_callback", "io_callback"}
 _PRODUCTS = {"conv_general_dilated", "dot_general"}
 
 
 def before_jumps(program: Program) -> set[Op]:
-    """The convolutions of the forward pass that feed a jump on which a result depends."""
-    convolutions = {op for op in program.ops if op.primitive.name == "conv_general_dilated"}
-    jumps = _jumps(program, [op.outputs[0] for op in convolutions])
-    return convolutions & _upstream(program, (slot for op in jumps for slot in op.inputs))
+    """The convolutions and large sums of the forward pass that feed a jump on which a result depends."""
+    faster = {op for op in program.ops if op.primitive.name == "conv_general_dilated" or is_over_positions(op, program)}
+    jumps = _jumps(program, [op.outputs[0] for op in faster])
+    return faster & _upstream(program, (slot for op in jumps for slot in op.inputs))
 
 
 def _jumps(program: Program, sources: list[Slot]) -> list[Op]:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import jax
@@ -9,7 +10,7 @@ import numpy as np
 from jax.core import Tracer
 
 from advbias._engine import threads
-from advbias._engine.compiling import compiled
+from advbias._engine.compiling import staged
 from advbias._engine.padding import with_safe_padding
 from advbias._engine.program import Op, trace
 
@@ -23,20 +24,26 @@ def part_size(count: int) -> int:
     return math.ceil(count / parts) if parts > 1 and threads.on_cpu() else count
 
 
-def repeated(step: Callable[..., Any], times: int, batch: Sequence[Any], settings: Sequence[Any], size: int) -> Any:
-    """Apply `z, _ = step(z, *rest, *settings)` so many times, with `z, *rest = batch`, to `size` examples at a time.
+def repeated(
+    step: Callable[..., Any], weights: Any, times: int, batch: Sequence[Any], settings: Any, size: int, notes: dict
+) -> Any:
+    """Apply `z, _ = step(weights, z, *rest, *settings)` so many times, with `z, *rest = batch`, `size` rows at a time.
 
-    The step's second result holds the model's answers, which the engine then takes care not to change.
+    The step's second result holds the model's answers, which the engine then takes care not to change. Calls that share
+    their `notes` must have the same step, which is then traced only once.
     """
     if isinstance(jax.numpy.zeros(()), Tracer):  # Under jit, a Python loop would be compiled step by step.
-        return _in_a_loop(step, times, batch[0], [*batch[1:], *settings])
+        return _in_a_loop(partial(step, weights), times, batch[0], [*batch[1:], *settings])
     count = len(batch[0])
 
     def part(start: int) -> Sequence[Any]:
         rows = np.arange(start, start + size) % count  # The last part wraps around, so that all have one shape.
         return batch if size == count else jax.tree.map(lambda each: np.asarray(each)[rows], batch)
 
-    advance = compiled(step, *part(0), *settings)
+    arguments = weights, *part(0), *settings
+    if (types := tuple(map(jax.typeof, jax.tree.leaves(arguments)))) not in notes:
+        notes[types] = staged(step, *arguments, recycle=True)
+    advance = notes[types](weights)
 
     def finish(start: int) -> Any:
         z, *rest = part(start)

@@ -30,7 +30,8 @@ def apart(convolve: Convolve, x: jax.Array, w: jax.Array, geometry: Geometry) ->
         (rows, row_pad), (columns, column_pad) = along(0, row), along(1, column)
         taps = w[rows, columns]
         phases.append(convolve(x, taps, Geometry((1, 1), (row_pad, column_pad))) if taps.size else zeros)
-    return _woven(jnp.stack(phases).reshape(*spacing, *zeros.shape).transpose(2, 3, 0, 4, 1, 5), size)
+    lines = [jnp.stack(phases[k : k + spacing[1]], axis=3) for k in range(0, len(phases), spacing[1])]
+    return _woven(jax.lax.optimization_barrier(jnp.stack(lines, axis=2)), size)
 
 
 def together(convolve: Convolve, x: jax.Array, w: jax.Array, geometry: Geometry) -> jax.Array:

@@ -49,6 +49,12 @@ class Program:
         return [values[slot] for slot in self.outputs]
 
     @property
+    def inputs(self) -> list[list[jax.ShapeDtypeStruct]]:
+        """Stand-ins for the closure and the arguments, to trace `run` with."""
+        types = [[self.types[slot] for slot in slots] for slots in (self.closure, self.arguments)]
+        return jax.tree.map(lambda each: jax.ShapeDtypeStruct(each.shape, each.dtype, weak_type=each.weak_type), types)
+
+    @property
     def convolves(self) -> bool:
         return any(map(convolves, self.ops))
 
@@ -105,6 +111,14 @@ class Program:
         ops = tuple((op.primitive, _comparable(op.params), op.inputs, op.context, op.backward) for op in self.ops)
         literals = _comparable(self.literals), _comparable(closure)
         return ops, tuple(self.types), literals, tuple(self.closure), tuple(self.arguments), tuple(self.outputs)
+
+
+@dataclass(frozen=True)
+class ByContent:
+    """A program as the key of a cache."""
+
+    signature: Hashable
+    program: Program = field(compare=False)
 
 
 def convolves(op: Any) -> bool:

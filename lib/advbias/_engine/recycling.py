@@ -1,10 +1,13 @@
-"""Letting a training step write its activations into the last step's arrays.
+"""Letting a step that is repeated work in the last step's memory.
 
-XLA allocates a step's temporaries as one block. From 32 MB on, glibc maps that afresh for each call, and page faults
-then take a quarter of the step. Arrays that are returned, and donated to the next call, stay out of the block.
+XLA allocates a call's temporaries as one block. From 32 MB on, glibc maps that afresh for each call, and page faults
+then take a quarter of the step. Arrays that are returned, and donated to the next call, stay out of the block. XLA also
+keeps earlier temporaries in them, so it is enough to return the last of the values that can take turns in one array.
 """
 
 from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import jax.numpy as jnp
@@ -12,43 +15,56 @@ import jax.numpy as jnp
 from advbias._engine import xla
 from advbias._engine.program import Program, Slot
 
-_WORTHWHILE = 2**24  # Bytes. With fewer activations, the whole block is small enough to be used again.
-_NHWC = (0, 3, 1, 2)
+_LARGE = 2**16  # Numbers. Smaller arrays can stay in the block.
+_WORTHWHILE = 2**22  # With fewer numbers in all, the whole block is small enough to be used again.
+_UNFUSED = {"scan", "dot_general", "conv_general_dilated"}
+_WIDE_VECTORS = {"xla_cpu_prefer_vector_width": 512}  # XLA's own loops would use half of an AVX-512 register.
 
 
-def activations(program: Program) -> list[Slot]:
-    """The inputs and results of convolutions that wait for the filter gradients, if they are large.
+def spares(program: Program) -> list[Slot]:
+    """The values to return, if they are large."""
+    ends: dict[Slot, int] = {}
+    for slot, (first, last) in sorted(_lifetimes(program).items(), key=lambda item: item[1]):
+        size = program.types[slot].size
+        if free := [other for other, end in ends.items() if end < first and program.types[other].size == size]:
+            del ends[free[0]]
+        ends[slot] = last
+    return list(ends) if sum(program.types[slot].size for slot in ends) >= _WORTHWHILE else []
 
-    In another layout than NHWC, returning them would cost a transposition.
+
+def _lifetimes(program: Program) -> dict[Slot, tuple[int, int]]:
+    """When each large value that XLA writes out is made, and last read. It fuses the other values into their uses.
+
+    It also starts all work as early as it can, so time is the depth in the program.
     """
-    found: set[Slot] = set()
-    for k, op in enumerate(program.ops):
-        if op.primitive.name != "conv_general_dilated":
-            continue
-        (batch, channel, *_), _, _ = axes = op.params["dimension_numbers"]
-        if batch > channel:
-            waiting = found.intersection(slot for later in program.ops[k:] for slot in later.inputs)
-            slots = sorted(waiting.difference(program.closure, program.arguments))
-            size = sum(program.types[slot].size * program.types[slot].dtype.itemsize for slot in slots)
-            return slots if size >= _WORTHWHILE else []
-        if axes[0] == axes[2] == _NHWC:
-            found |= {op.inputs[0], *op.outputs}
-    return []
+    written = {slot for op in program.ops if op.primitive.name in _UNFUSED for slot in (*op.inputs, *op.outputs)}
+    depths: dict[Slot, int] = {}
+    sources: dict[Slot, set[Slot]] = {}
+    spans: dict[Slot, tuple[int, int]] = {}
+    for op in program.ops:
+        now = max((depths.get(slot, 0) for slot in op.inputs), default=0) + (not written.isdisjoint(op.outputs))
+        read = set[Slot]().union(*(sources.get(slot, ()) for slot in op.inputs))
+        depths |= dict.fromkeys(op.outputs, now)
+        spans |= {slot: (spans[slot][0], max(spans[slot][1], now)) for slot in read}
+        for slot in (slot for slot in op.outputs if program.types[slot].size >= _LARGE):
+            sources[slot] = {slot} if slot in written else read
+            spans |= {slot: (now, now)} if slot in written else {}
+    return spans
 
 
-def executables(early: Program, late: Program, count: int) -> tuple[Callable[..., Any], Callable[..., list[Any]]]:
-    """To prepare and to run a program whose last `count` outputs are only there to be recycled.
+def runner(program: Program, kept: list[Slot]) -> Callable[[], Callable[..., list[Any]]]:
+    """Each call of the result gives a `program.run` with spare arrays of its own, which are freed with it."""
+    whole, count = replace(program, outputs=program.outputs + kept), len(program.outputs)
+    step = xla.jit(lambda *inputs: whole.run(*inputs[:2]), _WIDE_VECTORS, donate_argnums=2, keep_unused=True)
+    new = xla.jit(lambda: [jnp.zeros_like(program.types[slot]) for slot in kept])
 
-    They belong to what is prepared, so they are freed with the job.
-    """
-    prepare = xla.jit(early.run)
-    step = xla.jit(lambda closure, arguments, _: late.run(closure, arguments), donate_argnums=2, keep_unused=True)
-
-    def run(prepared: tuple[list[Any], list[Any]], arguments: list[Any]) -> list[Any]:
-        closure, spares = prepared
-        spare = spares.pop() if spares else [jnp.zeros_like(late.types[slot]) for slot in late.outputs[-count:]]
+    def run(for_each_thread: list[Any], closure: list[Any], arguments: list[Any]) -> list[Any]:
+        try:
+            spare = for_each_thread.pop()
+        except IndexError:
+            spare = new()
         outputs = step(closure, arguments, spare)
-        spares.append(outputs[-count:])
-        return outputs[:-count]
+        for_each_thread.append(outputs[count:])
+        return outputs[:count]
 
-    return lambda *inputs: (prepare(*inputs), []), run
+    return lambda: partial(run, [])

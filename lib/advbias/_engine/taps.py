@@ -126,12 +126,24 @@ def depthwise_gradient(x: jax.Array, cotangent: jax.Array, taps: Pair, geometry:
     return gradient.at[rows[:, None], columns, 0].set(jax.lax.map(of_part, starts).sum(axis=0))
 
 
-def side_by_side(x: jax.Array, taps: int, columns: int, geometry: Geometry) -> tuple[jax.Array, Geometry]:
-    """What a row of taps sees from each column of the result, as channels, and the geometry left for the rows."""
-    (down, across), (vertical, horizontal), _, (apart, step) = geometry
-    x = padded(x, [(0, 0), horizontal])
-    seen = [jax.lax.slice_in_dim(x, k * step, k * step + (columns - 1) * across + 1, across, 2) for k in range(taps)]
-    return jnp.concatenate(seen, axis=3), Geometry((down, 1), (vertical, (0, 0)), dilation=(apart, 1))
+def filter_gradient_at_once(x: jax.Array, cotangent: jax.Array, taps: Pair, geometry: Geometry) -> jax.Array:
+    """One matrix product, with what the taps see side by side as channels.
+
+    Without a stride, the rows of taps shift the cotangent instead. That copies less, and makes the product square.
+    """
+    size, channels, shifts = cotangent.shape[1:3], x.shape[3], geometry.strides[0] == geometry.dilation[0] == 1
+    if shifts:
+        before, after = geometry.padding[0]
+        moved = [padded(cotangent, [(k - before, taps[0] - 1 - k - after), (0, 0)]) for k in range(taps[0])]
+        x, cotangent = padded(x, [(0, 0), geometry.padding[1]]), jnp.concatenate(moved, axis=3)
+        seen = [_seen(x, (0, k), (x.shape[1], size[1]), geometry) for k in range(taps[1])]
+    else:
+        x = jax.lax.optimization_barrier(padded(x, geometry.padding))
+        seen = [_seen(x, tap, size, geometry) for tap in np.ndindex(*taps)]
+    product = jnp.tensordot(jnp.concatenate(seen, axis=3), cotangent, [(0, 1, 2)] * 2)
+    return (product.reshape(len(product), taps[0], -1).swapaxes(0, 1) if shifts else product).reshape(
+        *taps, channels, -1
+    )
 
 
 def padded(x: jax.Array, padding: Padding, stored: Pair = (0, 1, 2, 3)) -> jax.Array:

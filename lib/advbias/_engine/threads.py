@@ -8,7 +8,6 @@ from contextlib import ExitStack, nullcontext
 from typing import TypeVar
 
 import jax
-import jax.numpy as jnp
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -19,8 +18,8 @@ _SETTINGS = (jax.enable_x64, jax.default_device, jax.default_matmul_precision, j
 
 def on_cpu() -> bool:
     """Whether JAX computes on the CPU here, `jax.default_device` considered."""
-    with jax.ensure_compile_time_eval():
-        return next(iter(jnp.zeros(()).devices())).platform == "cpu"
+    device = jax.default_device.value or jax.default_backend()
+    return getattr(device, "platform", device) == "cpu"
 
 
 def cores() -> int:

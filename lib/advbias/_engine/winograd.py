@@ -34,23 +34,20 @@ def convolve(x: jax.Array, filters: jax.Array, padding: Padding) -> jax.Array:
     """The convolution of x with a `transformed_filter`."""
     height, width = (size + sum(pad) - 2 for size, pad in zip(x.shape[1:3], padding, strict=True))
     rows, columns = -(-height // TILE), -(-width // TILE)
-    products = _transformed_input(x, padding, rows, columns) @ filters
+    products = _transformed(_BT, x, padding, rows, columns) @ filters
     tiles = (_both_axes(_AT) @ products.reshape(36, -1)).reshape(TILE, TILE, len(x), rows, columns, -1)
     y = tiles.transpose(2, 3, 0, 4, 1, 5).reshape(len(x), TILE * rows, TILE * columns, -1)[:, :height, :width]
     # On a black background the true result is exactly 0, where rounding noise would open a ReLU's gate.
-    active, padding, _ = cropped(jnp.abs(x).sum(axis=3, keepdims=True), padding, (1, 1))
+    active, padding, _ = cropped(jnp.abs(x) @ np.ones((x.shape[3], 1), x.dtype), padding, (1, 1))
     active = jax.lax.reduce_window(active, 0.0, jax.lax.add, (1, 3, 3, 1), (1,) * 4, [(0, 0), *padding, (0, 0)])
     return jnp.where(active == 0, 0, y)
 
 
 def transformed_gradient(x: jax.Array, cotangent: jax.Array, padding: Padding) -> jax.Array:
     """The gradient in the `transformed_filter`, (36, I, O). It adds up over parts of a batch."""
-    n, height, width, channels = cotangent.shape
-    rows, columns = -(-height // TILE), -(-width // TILE)
-    whole = jnp.pad(cotangent, [(0, 0), (0, TILE * rows - height), (0, TILE * columns - width), (0, 0)])
-    tiles = whole.reshape(n, rows, TILE, columns, TILE, channels).transpose(2, 4, 0, 1, 3, 5)
-    spread = (_both_axes(_AT).T @ tiles.reshape(TILE * TILE, -1)).reshape(36, -1, channels)
-    return _transformed_input(x, padding, rows, columns).mT @ spread
+    rows, columns = (-(-size // TILE) for size in cotangent.shape[1:3])
+    spread = _transformed(_AT.T, cotangent, ((0, 0), (0, 0)), rows, columns)
+    return _transformed(_BT, x, padding, rows, columns).mT @ spread
 
 
 def filter_gradient(transformed: jax.Array) -> jax.Array:
@@ -62,15 +59,16 @@ def _both_axes(matrix: np.ndarray) -> np.ndarray:
     return np.kron(matrix, matrix).astype(np.float32)
 
 
-def _transformed_input(x: jax.Array, padding: Padding, rows: int, columns: int) -> jax.Array:
+def _transformed(matrix: np.ndarray, x: jax.Array, padding: Padding, rows: int, columns: int) -> jax.Array:
     """(36, tiles, I). The barriers keep XLA from fusing the passes, which would repeat each for every use."""
+    span = matrix.shape[1]
     for axis, count in ((1, rows), (2, columns)):
         before = padding[axis - 1][0]
         widths = [(0, 0, 0)] * 4
-        widths[axis] = (before, TILE * count + 2 - before - x.shape[axis], 0)
+        widths[axis] = (before, TILE * (count - 1) + span - before - x.shape[axis], 0)
         x = jax.lax.pad(x, jnp.zeros((), x.dtype), widths)
     for axis, count in ((-2, columns), (-3, rows)):
         x = jax.lax.optimization_barrier(x)
-        taps = [jax.lax.slice_in_dim(x, k, k + TILE * (count - 1) + 1, TILE, x.ndim + axis) for k in range(6)]
-        x = jnp.stack([sum(float(c) * tap for c, tap in zip(row, taps, strict=True) if c) for row in _BT])
+        taps = [jax.lax.slice_in_dim(x, k, k + TILE * (count - 1) + 1, TILE, x.ndim + axis) for k in range(span)]
+        x = jnp.stack([sum(float(c) * tap for c, tap in zip(row, taps, strict=True) if c) for row in matrix])
     return x.reshape(36, -1, x.shape[-1])

@@ -14,14 +14,17 @@ from jax.extend import core
 
 _OPTION = "xla_cpu_experimental_ynn_fusion_type"
 _FUSIONS = "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT,LIBRARY_FUSION_TYPE_INDIVIDUAL_CONVOLUTION"
+_IS_EARLY = jax.__version_info__ < (0, 11)
+# These compile up to five times as fast. Later versions have only one kind of emitter.
+HASTY = {"xla_backend_optimization_level": 0} | ({"xla_cpu_use_fusion_emitters": False} if _IS_EARLY else {})
 
 with jax.core.eval_context():
     _TOP_LEVEL = core.get_opaque_trace_state()
 
 
-def jit(fn: Callable[..., Any], **options: Any) -> Callable[..., Any]:
-    """Inside a caller's own transformation it is plain `jax.jit`, as only the outermost one may set such options."""
-    outermost = jax.jit(fn, compiler_options={_OPTION: _FUSIONS}, **options)
+def jit(fn: Callable[..., Any], flags: dict[str, Any] | None = None, **options: Any) -> Callable[..., Any]:
+    """Inside a caller's own transformation it is plain `jax.jit`, as only the outermost one may set XLA's flags."""
+    outermost = jax.jit(fn, compiler_options={_OPTION: _FUSIONS, **(flags or {})}, **options)
     inner = jax.jit(fn, **options)
     return lambda *args: (outermost if core.get_opaque_trace_state() == _TOP_LEVEL else inner)(*args)
 
@@ -31,7 +34,7 @@ def set_for_the_process() -> None:
 
     The flag does not stay in the environment, where another XLA, such as TensorFlow's, would abort on it.
     """
-    if jax.__version_info__ < (0, 11):
+    if _IS_EARLY:
         from jaxlib.xla_client import CompileOptions  # No public name, so a later JAX may lack it.
 
         with mock.patch.dict(os.environ, XLA_FLAGS=f"--{_OPTION}={_FUSIONS} {os.environ.get('XLA_FLAGS', '')}"):

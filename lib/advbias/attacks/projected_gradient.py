@@ -18,6 +18,7 @@ from advbias.attacks.arguments import Bounds, check_values, checked_norm, limits
 from advbias.attacks.masking import GradientMaskingWarning
 from advbias.independence import couples_examples, takes
 from advbias.models import (
+    Forward,
     Model,
     Remembered,
     check_labels,
@@ -93,7 +94,11 @@ def pgd(
     may_divide = size < len(x) and _is_eager(batch, settings) and low.ndim < x.ndim > high.ndim
     if not may_divide or (loss and _needs_all(loss, outputs, y, size)):
         size = len(x)
-    z = repeated(_step_of(model, norm, loss), steps, batch, settings, size)
+    # On a small network, tracing a step for each batch takes several times as long as running the attack.
+    # But a user's loss is traced each time, as what it closes over may have changed.
+    f, weights = (model.func, model.args) if isinstance(model, Remembered) else (model, ())
+    step, traces = partial(_step, f, norm, loss or _log_odds), {} if loss else notes.setdefault(norm, {})
+    z = repeated(step, weights, steps, batch, settings, size, traces)
     if not isinstance(z, Tracer) and not np.isfinite(z).all():
         raise FloatingPointError("the model's gradient is NaN or infinite at some of the inputs")
     return jax.lax.stop_gradient(z)
@@ -159,24 +164,12 @@ def _on_rounded_inputs(model: Model, dtype: Any, x: jax.Array) -> jax.Array:
     return model(x.astype(dtype))
 
 
-def _step(model: Model, norm: float, loss: Loss, z: jax.Array, x: jax.Array, y: Any, *settings: jax.Array) -> Any:
+def _step(f: Forward, norm: float, loss: Loss, weights: Any, z: jax.Array, x: jax.Array, y: Any, *settings: Any) -> Any:
     """The next z, and the total loss. Clipping moves z towards x in every coordinate, so z stays in the ball."""
     length, eps, low, high = settings
-    total, gradient = jax.value_and_grad(lambda z: loss(model(z), y).sum())(z)
+    total, gradient = jax.value_and_grad(lambda z: loss(f(*weights, z), y).sum())(z)
     z = z + length * _rowwise(norms.steepest, gradient, norm)
     return jnp.clip(x + _rowwise(norms.project, z - x, norm, eps), low, high), total
-
-
-def _step_of(model: Model, norm: float, loss: Loss | None) -> partial:
-    """On a small network, tracing a step for each batch takes several times as long as running the attack.
-
-    But a user's loss is traced each time, as what it closes over may have changed.
-    """
-    if loss or not isinstance(model, Remembered):
-        return partial(_step, model, norm, loss or _log_odds)
-    # JAX keeps traces as long as their function lives, so a new function for each job lets go of its model.
-    step = model.notes.setdefault("step", jax.jit(partial(_step), static_argnums=(1, 2)))
-    return partial(step, jax.tree_util.Partial(model.func, *model.args), norm, _log_odds)
 
 
 def _log_odds(outputs: jax.Array, y: jax.Array) -> jax.Array:

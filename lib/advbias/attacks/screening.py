@@ -11,7 +11,7 @@ from jax.core import Tracer
 
 from advbias._engine.program import Op, Program, Slot, trace
 from advbias.independence import NoOutputs, couples_examples, takes
-from advbias.models import HiddenState, Model, refusing_hidden_state
+from advbias.models import HiddenState, Model, Remembered, refusing_hidden_state
 
 NOT_LOGITS = (
     "The model returns probabilities, not logits. Their gradients vanish with confidence, and a single output is read "
@@ -39,7 +39,7 @@ _REARRANGING = {"broadcast_in_dim", "convert_element_type", "gather", "reshape",
 
 def is_jax(model: Any) -> bool:
     """Whether its type shows that it is meant to be traced."""
-    known = isinstance(model, jax.stages.Wrapped | jax.tree_util.Partial)
+    known = isinstance(model, jax.stages.Wrapped | jax.tree_util.Partial | Remembered)
     return known or (isinstance(model, partial) and is_jax(model.func))
 
 

@@ -10,6 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from advbias._engine import xla
 from advbias._engine.ntk import Array, contraction, rounding
 from advbias._engine.ntk.contraction import Tile, written
 from advbias._engine.ntk.layers import Layer
@@ -29,16 +30,27 @@ class Block:
     doubts: rounding.Doubts
 
 
+@dataclass(frozen=True)
+class Steps:
+    """On a CPU a step runs in NumPy. Elsewhere it is compiled whole, and once for all steps that have its key."""
+
+    plan: Plan
+    compiled: dict[Any, Any]
+
+    def __call__(self, key: Any, step: Callable[..., Any], **options: Any) -> Callable[..., Any]:
+        return step if self.plan.job.cpu else self.compiled.setdefault((self.plan, key), xla.jit(step, **options))
+
+
 def fill(
-    plan: Plan, factors: Callable, x: Any, rows: slice, classes: slice, dtype: np.dtype, buffers: dict[str, Array]
+    steps: Steps, factors: Callable, x: Any, rows: slice, classes: slice, dtype: np.dtype, buffers: dict[str, Array]
 ) -> Block:
     """The block of these rows of x. `factors` is the model's, compiled for a whole chunk and block of classes.
 
     It writes over the `buffers` of an earlier block if they fit, since fresh memory costs page faults.
     """
-    xp, model = np if plan.job.cpu else jnp, plan.job.model
-    size, chunk, held = rows.stop - rows.start, plan.chunk, plan.held
-    selectors = (np.arange(model.classes) == classes.start + np.arange(plan.block_classes)[:, None]).astype(np.float32)
+    plan, size = steps.plan, rows.stop - rows.start
+    xp, chunk, held = np if plan.job.cpu else jnp, plan.chunk, plan.held
+    selectors = np.float32(np.arange(plan.job.model.classes) == classes.start + np.arange(plan.block_classes)[:, None])
     count = (classes.stop - classes.start, size)
     # The buffers come first and are filled in place: joining chunks afterwards would need the memory twice.
     types: dict[str, tuple[tuple[int, ...], np.dtype]] = {"flat": ((*count, plan.flat_size), dtype)}
@@ -48,35 +60,39 @@ def fill(
         types[f"d{k}"] = (*count, layer.output.positions, layer.output.channels), dtype
     if types != {name: (each.shape, each.dtype) for name, each in buffers.items()}:
         buffers.clear()
-        buffers |= {name: xp.empty(*each) for name, each in types.items()}
+        buffers |= steps(("empty", count), lambda: {name: xp.empty(*each) for name, each in types.items()})()
 
-    def fill_chunk(start: int) -> rounding.Doubts:
-        part = slice(start, min(start + chunk, size))
-        picked = rows.start + np.arange(start, start + chunk) % size
-        inputs, *of_classes = factors(jax.tree.map(lambda leaf: leaf[picked], x), selectors)
-        inputs = [
-            xp.asarray(a, None if layer.is_table else dtype)[: part.stop - start]
-            for layer, a in zip(model.paths, inputs, strict=True)
-        ]
-        cotangents, gradients = (
-            [xp.asarray(d, dtype)[: part.stop - start, : count[0]].swapaxes(0, 1) for d in each] for each in of_classes
-        )
-        tiles = dict(zip(model.paths, map(Tile, inputs, cotangents), strict=True))
-        for k, layer in enumerate(held):
-            buffers[f"a{k}"] = written(buffers[f"a{k}"], (part,), tiles[layer].a)
-            buffers[f"d{k}"] = written(buffers[f"d{k}"], (slice(None), part), tiles[layer].d)
-        end = 0
-        for piece in itertools.chain(gradients, _formed(plan.formed, tiles)):
-            piece, end = piece.reshape(*piece.shape[:2], -1), end + piece[0, 0].size
-            buffers["flat"] = written(buffers["flat"], (slice(None), part, slice(end - piece.shape[2], end)), piece)
-        return rounding.doubts(plan, tiles, buffers["flat"][:, part])
+    def fill_chunk(start: int) -> list[Any]:
+        picked, taken = rows.start + np.arange(start, start + chunk) % size, (count[0], min(chunk, size - start))
+        found = factors(jax.tree.map(lambda leaf: leaf[picked], x), selectors)
+        filled, doubts = steps(("store", taken), partial(_stored, plan, taken), donate_argnums=0)(buffers, start, found)
+        buffers.update(filled)
+        return jax.device_get(doubts)
 
     first, *rest = range(0, size, chunk)
     found = [fill_chunk(first)]  # Alone, so that only one thread compiles.
-    found += map_in_threads(fill_chunk, rest, plan.workers)
-    doubts = rounding.Doubts(frozenset().union(*(each.layers for each in found)), any(each.winograd for each in found))
+    *by_layer, winograd = np.any([*found, *map_in_threads(fill_chunk, rest, plan.workers)], axis=0)
+    doubts = rounding.Doubts(frozenset(itertools.compress(plan.by_positions, by_layer)), bool(winograd))
     layers = {layer: Tile(buffers[f"a{k}"], buffers[f"d{k}"]) for k, layer in enumerate(held)}
     return Block(rows, classes, Tile(None, buffers["flat"]), layers, doubts)
+
+
+def _stored(plan: Plan, count: tuple[int, int], buffers: dict[str, Array], start: Any, found: Any) -> tuple[Any, Any]:
+    """The buffers with so many classes and examples of a chunk's factors, and the doubts about those."""
+    xp, (classes, rows), dtype = np if plan.job.cpu else jnp, count, buffers["flat"].dtype
+    layers, (inputs, *of_classes) = plan.job.model.paths, found
+    inputs = [xp.asarray(a, None if layer.is_table else dtype)[:rows] for layer, a in zip(layers, inputs, strict=True)]
+    cotangents, gradients = (
+        [xp.asarray(d, dtype)[:rows, :classes].swapaxes(0, 1) for d in each] for each in of_classes
+    )
+    tiles, end, squares = dict(zip(layers, map(Tile, inputs, cotangents), strict=True)), 0, xp.zeros(count, dtype)
+    for k, layer in enumerate(plan.held):
+        buffers[f"a{k}"] = written(buffers[f"a{k}"], [start], tiles[layer].a)
+        buffers[f"d{k}"] = written(buffers[f"d{k}"], [0, start], tiles[layer].d)
+    for piece in itertools.chain(gradients, _formed(plan.formed, tiles)):
+        buffers["flat"] = written(buffers["flat"], [0, start, end], piece := piece.reshape(*count, -1))
+        end, squares = end + piece.shape[2], squares + rounding.squares(piece)
+    return buffers, rounding.doubts(plan, tiles, squares)
 
 
 def _formed(layers: tuple[Layer, ...], tiles: dict[Layer, Tile]) -> Iterator[Array]:
@@ -87,23 +103,24 @@ def _formed(layers: tuple[Layer, ...], tiles: dict[Layer, Tile]) -> Iterator[Arr
             yield (a.__array_namespace__().concat(windows, axis=1) if len(windows) > 1 else windows[0]) @ d
 
 
-def contract(plan: Plan, left: Block, right: Block, kernel: np.ndarray) -> None:
+def contract(steps: Steps, left: Block, right: Block, kernel: np.ndarray) -> None:
     """Add the two blocks' entries to `kernel`, of shape (classes or 1, classes or 1, rows, columns).
 
     A symmetric kernel also gets the mirror image of each entry, which is then never computed.
     """
-    outputs, whole = plan.job.outputs, slice(None)
+    plan, outputs, whole = steps.plan, steps.plan.job.outputs, slice(None)
     classes = (whole if outputs == "mean" else left.classes, right.classes if outputs == "full" else whole)
     part = kernel[(*classes, left.rows, right.rows)]
     mirror = None
     if plan.job.symmetric:
         mirror = _mirrored(kernel, outputs)[(*classes, left.rows, right.rows)]
 
-    def work(task: tuple[Contraction, Tile, Tile, slice, slice]) -> tuple[slice, slice, np.ndarray]:
-        route, one, other, rows, columns = task
-        one = _rows_of(one, rows)
-        other = one if left is right and rows == columns else _rows_of(other, columns)
-        return rows, columns, np.asarray(route(one, other))
+    def work(task: tuple[Any, Contraction, Tile, Tile, slice, slice]) -> tuple[slice, slice, np.ndarray]:
+        key, route, one, other, rows, columns = task
+        sizes = rows.stop - rows.start, None if left is right and rows == columns else columns.stop - columns.start
+        step = partial(_between, route, *sizes)
+        run = step if key is None else steps((key, sizes), step)
+        return rows, columns, np.asarray(run(one, rows.start, other, columns.start))
 
     for rows, columns, values in map_in_threads(work, _tasks(plan, left, right), plan.workers):
         part[..., rows, columns] += values
@@ -115,29 +132,45 @@ def _mirrored(kernel: np.ndarray, outputs: str) -> np.ndarray:
     return kernel.transpose((1, 0, 3, 2) if outputs == "full" else (0, 1, 3, 2))
 
 
-def _rows_of(tile: Tile, rows: slice) -> Tile:
-    return Tile(None if tile.a is None else tile.a[rows], tile.d[:, rows])
+def _between(
+    route: Contraction, rows: int, columns: int | None, left: Tile, row: Any, right: Tile, column: Any
+) -> Array:
+    """The route for so many examples of each side. Without `columns`, the left ones meet themselves."""
+    one = _rows_of(left, row, rows)
+    return route(one, one if columns is None else _rows_of(right, column, columns))
 
 
-def _tasks(plan: Plan, left: Block, right: Block) -> Iterator[tuple[Contraction, Tile, Tile, slice, slice]]:
-    for route, layer, size in _routes(plan, left.doubts.layers | right.doubts.layers):
+def _rows_of(tile: Tile, start: Any, count: int) -> Tile:
+    if isinstance(tile.d, np.ndarray):
+        return Tile(None if tile.a is None else tile.a[start : start + count], tile.d[:, start : start + count])
+    return jax.tree.map(
+        lambda each, axis: jax.lax.dynamic_slice_in_dim(each, start, count, axis),
+        tile,
+        Tile(None if tile.a is None else 0, 1),
+    )
+
+
+def _tasks(plan: Plan, left: Block, right: Block) -> Iterator[tuple[Any, Contraction, Tile, Tile, slice, slice]]:
+    for key, route, layer, size in _routes(plan, left.doubts.layers | right.doubts.layers):
         one, other = (block.flat if layer is None else block.layers[layer] for block in (left, right))
         for rows, columns in itertools.product(*(even_slices(tile.d.shape[1], size) for tile in (one, other))):
             if left is not right or rows.start <= columns.start:
-                yield route, one, other, rows, columns
+                yield key, route, one, other, rows, columns
 
 
-def _routes(plan: Plan, doubtful: frozenset[Layer]) -> Iterator[tuple[Contraction, Layer | None, int]]:
-    """Each way to contract, with the layer that it serves and its tile's size. Large tasks come first."""
+def _routes(plan: Plan, doubtful: frozenset[Layer]) -> Iterator[tuple[Any, Contraction, Layer | None, int]]:
+    """Each way to contract, with its key for `Steps`, its layer and its tile's size. Large tasks come first."""
     outputs = plan.job.outputs
     if plan.flat_size:
-        yield lambda one, other: contraction.products(one.d, other.d, outputs), None, plan.tile()
+        yield "flat", lambda one, other: contraction.products(one.d, other.d, outputs), None, plan.tile()
     for layer in (*plan.by_gradients, *(each for each in plan.by_positions if each in doubtful)):
-        size, channels = plan.gradient_tile(layer)
-        for offset in range(len(layer.offsets)):
-            yield partial(contraction.through_gradients, layer, offset, channels, outputs), layer, size
+        (size, channels), every = plan.gradient_tile(layer), range(len(layer.offsets))
+        for offsets in [[offset] for offset in every] if plan.job.cpu else [every]:
+            route = partial(contraction.through_gradients, layer, offsets, channels, outputs)
+            yield ("gradients", layer.form), route, layer, size
     for layer in (each for each in plan.by_positions if each not in doubtful):
-        yield partial(contraction.through_positions, layer, outputs), layer, max(1, plan.position_tile(layer))
+        route = partial(contraction.through_positions, layer, outputs)
+        yield ("positions", layer.form), route, layer, max(1, plan.position_tile(layer))
     for layer in plan.job.model.tables:
         size = plan.tile(per_row=3 * plan.block_classes * layer.output.size)
-        yield partial(contraction.through_tokens, outputs), layer, max(1, size)
+        yield None, partial(contraction.through_tokens, outputs), layer, max(1, size)

@@ -6,7 +6,7 @@ On the diagonal, callers pass the very same object for both tiles.
 """
 
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -42,12 +42,18 @@ def window(layer: Layer, a: Array, offset: int) -> Array:
     read, fed = ((slice(None), *region) for region in layer.offsets[offset])
     seen, shape = a[read], (len(a), *layer.output.grid, a.shape[-1])
     if seen.shape != shape:
-        seen = written(a.__array_namespace__().zeros(shape, a.dtype), fed, seen)
+        seen = written(a.__array_namespace__().zeros(shape, a.dtype), [each.start or 0 for each in fed], seen)
     return seen.reshape(len(a), -1, a.shape[-1]).mT
 
 
-def through_gradients(layer: Layer, offset: int, channels: int, outputs: str, left: Tile, right: Tile) -> Array:
-    """Form the weight gradients of one offset, so many input channels at a time, and multiply them."""
+def through_gradients(
+    layer: Layer, offsets: Sequence[int], channels: int, outputs: str, left: Tile, right: Tile
+) -> Array:
+    """Form the weight gradients, for one offset and so many input channels at a time, and multiply them."""
+    return sum(_of_offset(layer, offset, channels, outputs, left, right) for offset in offsets)
+
+
+def _of_offset(layer: Layer, offset: int, channels: int, outputs: str, left: Tile, right: Tile) -> Array:
     windows = _for_both(lambda tile: Tile(window(layer, tile.a, offset), tile.d), left, right)
 
     def gradients(classes: slice, piece: slice, tile: Tile) -> Array:
@@ -150,13 +156,9 @@ def _for_both(fn: Callable[[Tile], Any], left: Tile, right: Tile) -> tuple[Any, 
     return first, first if right is left else fn(right)
 
 
-def written(buffer: Array, where: Region, values: Array) -> Array:
-    """`buffer` with `values` at `where`, without a copy. Use only the result afterwards."""
+def written(buffer: Array, starts: Sequence[Any], values: Array) -> Array:
+    """`buffer` with `values` from `starts` on, along its first axes. Use only the result afterwards."""
     if isinstance(buffer, np.ndarray):
-        buffer[where] = values
+        buffer[tuple(slice(start, start + n) for start, n in zip(starts, values.shape, strict=False))] = values
         return buffer
-    starts = [*(each.start or 0 for each in where), *[0] * (buffer.ndim - len(where))]
-    return _write_on_device(buffer, values.astype(buffer.dtype), starts)
-
-
-_write_on_device = jax.jit(jax.lax.dynamic_update_slice, donate_argnums=0)
+    return jax.lax.dynamic_update_slice(buffer, values, [*starts, *[0] * (buffer.ndim - len(starts))])

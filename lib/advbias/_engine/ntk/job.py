@@ -122,11 +122,13 @@ class Job:
                 if key not in held:
                     memory[key] = spare.pop(key[0], {})
                 block = x, rows, group, self.dtype, memory[key]
-                held[key] = held.get(key) or blocks.fill(plan, self._factors(plan, x, direct), *block)
+                held[key] = held.get(key) or blocks.fill(
+                    blocks.Steps(plan, self.notes), self._factors(plan, x, direct), *block
+                )
                 if held[key].doubts.winograd:
                     plan, direct = replace(plan, job=replace(job, winograd=False)), True
-                    held[key] = blocks.fill(plan, self._factors(plan, x, direct), *block)
-            blocks.contract(plan, held[keys[0]], held[keys[1]], kernel)
+                    held[key] = blocks.fill(blocks.Steps(plan, self.notes), self._factors(plan, x, direct), *block)
+            blocks.contract(blocks.Steps(plan, self.notes), held[keys[0]], held[keys[1]], kernel)
         return kernel
 
 

@@ -47,6 +47,11 @@ class Layer:
         return self.op.primitive.name == "gather"
 
     @property
+    def form(self) -> tuple[Side, Side, str]:
+        """Equal for layers whose factors are contracted alike."""
+        return self.input, self.output, str(self.offsets)
+
+    @property
     def weights(self) -> int:
         return len(self.offsets) * self.input.channels * self.output.channels
 

@@ -23,36 +23,36 @@ class Doubts(NamedTuple):
     winograd: bool  # Whether the cotangents must come from direct convolutions.
 
 
-def doubts(plan: Plan, tiles: dict[Layer, Tile], flat: Array) -> Doubts:
-    """From each layer's factors and the whole gradients, (classes, examples, size), of some examples."""
-    info = np.finfo(flat.dtype)
+def doubts(plan: Plan, tiles: dict[Layer, Tile], whole: Array) -> list[Array]:
+    """For each layer that goes by positions, and then for Winograd's form: whether some example rules it out.
+
+    `whole` has the squared lengths of the gradients that are held whole, as (classes, examples).
+    """
+    xp, info = whole.__array_namespace__(), np.finfo(whole.dtype)
     floor = info.tiny / info.eps  # A square that underflows is off by as much as one of this size that rounds.
     with np.errstate(over="ignore", invalid="ignore"):
-        measured = {layer: _square_and_terms(plan, layer, tiles[layer], floor) for layer in plan.by_positions}
+        measured = [_square_and_terms(plan, layer, tiles[layer], floor) for layer in plan.by_positions]
         # The layers that go by gradients would only add to it.
-        diagonal = _squares(flat) + sum(square for square, _ in measured.values()) + 2**30 * floor
-        layers = (layer for layer, (_, terms) in measured.items() if not (terms < _POSITIONS * diagonal).all())
-        reaches = (
-            _reach(layer, tile) for layer, tile in tiles.items() if layer.output.positions > 1 and not layer.is_table
-        )
-        winograd = plan.job.winograd and not all((reach < _WINOGRAD * diagonal).all() for reach in reaches)
-        return Doubts(frozenset(layers), winograd)
+        diagonal = whole + sum(square for square, _ in measured) + 2**30 * floor
+        spread = [layer for layer in tiles if plan.job.winograd and layer.output.positions > 1 and not layer.is_table]
+        is_near = xp.asarray([(_reach(layer, tiles[layer]) < _WINOGRAD * diagonal).all() for layer in spread]).all()
+        return [*(~(terms < _POSITIONS * diagonal).all() for _, terms in measured), ~is_near]
 
 
-def _square_and_terms(plan: Plan, layer: Layer, tile: Tile, floor: float) -> tuple[np.ndarray, np.ndarray]:
+def _square_and_terms(plan: Plan, layer: Layer, tile: Tile, floor: float) -> tuple[Array, Array]:
     """‖Σ_p a[p] ⊗ d[p]‖² and Σ_p ‖a[p] ⊗ d[p]‖², each as (classes, examples)."""
-    squares, terms = [], []
+    xp, sums, terms = tile.d.__array_namespace__(), [], []
     for rows in even_slices(len(tile.a), max(1, plan.position_tile(layer))):
-        patches, cotangents = map(np.asarray, contraction.own_positions(layer, Tile(tile.a[rows], tile.d[:, rows])))
-        squares.append(np.einsum("ipq,cipq->ci", patches, cotangents))
+        patches, cotangents = contraction.own_positions(layer, Tile(tile.a[rows], tile.d[:, rows]))
+        sums.append(xp.einsum("ipq,cipq->ci", patches, cotangents))
         terms.append(((patches.diagonal(0, -2, -1) + floor) * (cotangents.diagonal(0, -2, -1) + floor)).sum(axis=-1))
-    return np.hstack(squares), np.hstack(terms)
+    return xp.hstack(sums), xp.hstack(terms)
 
 
-def _reach(layer: Layer, tile: Tile) -> np.ndarray:
+def _reach(layer: Layer, tile: Tile) -> Array:
     """A bound on Σ_p ‖a[p] ⊗ d[p]‖² wherever each d[p] lies: Winograd spreads its error over its neighbours."""
-    return len(layer.offsets) * _squares(tile.a).reshape(len(tile.a), -1).max(axis=1) * _squares(tile.d).sum(axis=-1)
+    return len(layer.offsets) * squares(tile.a).reshape(len(tile.a), -1).max(axis=1) * squares(tile.d).sum(axis=-1)
 
 
-def _squares(values: Array) -> np.ndarray:
-    return np.asarray(values.__array_namespace__().einsum("...k,...k->...", values, values))
+def squares(values: Array) -> Array:
+    return values.__array_namespace__().einsum("...k,...k->...", values, values)

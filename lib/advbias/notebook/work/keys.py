@@ -3,7 +3,6 @@
 import ast
 import hashlib
 from collections.abc import Callable
-from dataclasses import dataclass, field
 from functools import cache, lru_cache, partial
 from pathlib import Path
 from typing import Any
@@ -12,7 +11,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from advbias._engine.program import Program, trace
+from advbias._engine.program import ByContent, trace
 from advbias._engine.retracing import retraced
 from advbias.attacks.projected_gradient import pgd
 from advbias.nets.loop import is_key
@@ -54,7 +53,7 @@ def traced(fn: Callable[..., Any], *args: Any) -> tuple[str, Any]:
 
     try:
         program, closure, shapes = trace(watched, *args)
-        text = _lowered(_ByContent(program.signature(), program))
+        text = _lowered(ByContent(program.signature(), program))
     except Exception as error:  # A fault of the function itself shows again when it runs.
         raise Opaque(f"{type(error).__name__} in a trace") from error
     return digest(text, closure), orders[0](shapes)
@@ -95,18 +94,10 @@ def retraced_attack(attack: Callable[..., Any]) -> Callable[..., Any]:
     return retraced(attack)
 
 
-@dataclass(frozen=True)
-class _ByContent:
-    signature: Any
-    program: Program = field(compare=False)
-
-
 @lru_cache(maxsize=256)
-def _lowered(key: _ByContent) -> str:
+def _lowered(key: ByContent) -> str:
     """Unlike a program's signature, JAX's lowered text is the same in every process."""
-    types = [[key.program.types[slot] for slot in slots] for slots in (key.program.closure, key.program.arguments)]
-    inputs = jax.tree.map(lambda each: jax.ShapeDtypeStruct(each.shape, each.dtype, weak_type=each.weak_type), types)
-    text = jax.jit(key.program.run, keep_unused=True).lower(*inputs).as_text()
+    text = jax.jit(key.program.run, keep_unused=True).lower(*key.program.inputs).as_text()
     if "callback" in text:
         raise Opaque("it calls back into Python")
     return digest(np.frombuffer(text.encode(), np.uint8))

@@ -18,6 +18,7 @@ import pandas as pd
 
 import advbias
 from advbias import batches, checks
+from advbias._engine.compiling import compiled
 from advbias._engine.retracing import retraced
 from advbias.attacks import screening
 from advbias.attacks.audit import Audit
@@ -62,7 +63,9 @@ class Store:
         fresh |= {"loss": cross_entropy} if given["loss"] is cross_entropy else {}
         fresh |= {"attack": keys.retraced_attack(given["attack"])} if callable(given["attack"]) else {}
         if hasattr(optimizer := given["optimizer"], "init") and hasattr(optimizer, "update"):
-            fresh["optimizer"] = SimpleNamespace(init=retraced(optimizer.init), update=retraced(optimizer.update))
+            fresh["optimizer"] = SimpleNamespace(
+                init=partial(_first_memory, optimizer), update=retraced(optimizer.update)
+            )
         given["record"] = list(given["record"]) if np.iterable(given["record"]) else given["record"]
         about = _about(label, {name: value for name, value in given.items() if name != "epochs"})
         try:
@@ -97,8 +100,10 @@ class Store:
         parts = [slice(k, k + batch_size) for k in range(0, len(x), batch_size)] if batch_size else []
 
         def program() -> Any:
+            nonlocal model
             each_size = {len(x[rows]): rows for rows in parts or [slice(None)]}.values()
             traces = [keys.of_attack(attack, lambda _, z: model(z), (), x[rows], y[rows]) for rows in each_size]
+            model = jax.tree_util.Partial(model)  # It has been traced, so no attack need try it op by op first.
             return traces, x, y, key, batch_size
 
         def compute() -> Arrays:
@@ -244,6 +249,14 @@ def _arguments(fn: Callable[..., Any], *args: Any, **options: Any) -> dict[str, 
     if "memory_gb" in bound.arguments and "memory_gb" not in options:
         bound.arguments["memory_gb"] = kernel_memory_gb(on_cpu=bound.arguments["memory_gb"])
     return dict(bound.arguments)
+
+
+def _first_memory(optimizer: Any, weights: Params) -> Any:
+    """Retraced and op by op, it would compile for each shape in each run."""
+    try:
+        return compiled(retraced(optimizer.init), weights)(weights)
+    except (jax.errors.JAXTypeError, jax.errors.JAXIndexError):  # It looks at the weights' values.
+        return retraced(optimizer.init)(weights)
 
 
 def _keyed(given: dict[str, Any]) -> dict[str, Any]:
