@@ -2,6 +2,7 @@
 
 import runpy
 import sys
+from contextlib import nullcontext
 from pathlib import Path
 from types import ModuleType, SimpleNamespace
 from typing import Any
@@ -23,12 +24,13 @@ def _library() -> Any:
 
 
 def _resnet_class() -> Any:
-    """The very same network. The old environment cannot import the package, so it reads the file, less soft gates."""
+    """The very same network. The old environment cannot import the package, so it reads the one file."""
     if not _IS_OLD:
         from advbias.nets.resnet import ResNet
 
         return ResNet
     sys.modules["advbias.nets.surrogates"] = SimpleNamespace(soft_gate_relu=None)  # type: ignore[assignment]
+    sys.modules["advbias._engine.retracing"] = SimpleNamespace(remembering=nullcontext)  # type: ignore[assignment]
     return runpy.run_path(str(Path(__file__).parents[2] / "lib/advbias/nets/resnet.py"))["ResNet"]
 
 

@@ -28,7 +28,6 @@ REWRITES = {
     (groups, "over_batch"): {"groups": 6, "channels": (12, 30)},
     (phases, "together"): {"spacing": (1, 1), "dilation": (1, 1), "channels": (3, 8)},
     (taps, "convolve"): SMALL,
-    (taps, "filter_gradient"): {"layouts": LAYOUTS[:2], **SMALL},
     (taps, "depthwise"): {"groups": 5, "channels": (5, 5), "dilation": (1, 1)},
     (taps, "filter_gradient_at_once"): {
         "layouts": LAYOUTS[:2],

@@ -18,7 +18,7 @@ from tests.kernels.jacobians import assert_exact, explicit, normal
 from tests.nets.mlp import init_mlp, mlp
 
 import advbias
-from advbias._engine import threads, winograd
+from advbias._engine import threads
 from advbias._engine.ntk import job as jobs
 from advbias._engine.ntk import rounding
 from advbias.kernels.neural_tangents_adapter import neural_tangents
@@ -427,10 +427,8 @@ def test_factors_whose_squares_leave_float32s_range(inputs, outputs):
     np.testing.assert_allclose(kernel, expected, rtol=0, atol=1e-5 * expected.max())
 
 
-def test_winograd_steps_aside_where_its_rounding_would_be_magnified(monkeypatch):
+def test_cotangents_that_cancel_cost_no_accuracy(monkeypatch):
     """The two pixels' cotangents are exact opposites, but not if they are rounded at two places of Winograd's tile."""
-    calls, convolve = [], winograd.convolve
-    monkeypatch.setattr(winograd, "convolve", lambda *args: calls.append(1) or convolve(*args))
     monkeypatch.setattr(threads, "on_cpu", lambda: True)
     fixed = np.float32(np.sign(normal(3, 3, 32, 32)))  # With whole numbers, plain Jacobians are exact.
 
@@ -440,7 +438,6 @@ def test_winograd_steps_aside_where_its_rounding_would_be_magnified(monkeypatch)
 
     x = np.float32(1e4 + np.sign(normal(8, 16, 16, 32)))
     assert_exact(f, normal(1, 1, 32, 32, dtype=np.float32), x, outputs="per_class", dtype=np.float32)
-    assert calls
 
 
 @pytest.mark.parametrize("head", [0, 1], ids=["at the start", "with a head"])
@@ -456,5 +453,5 @@ def test_an_ordinary_network_keeps_its_fast_routes(monkeypatch, head):
     params["head"]["w"] = head * normal(64, 2, dtype=np.float32)
     advbias.empirical_ntk(net.frozen(state), params, x)
     plan = found[0][0]
-    assert plan.job.winograd and any(layer.output.positions > 1 for layer in plan.by_positions)
+    assert any(layer.output.positions > 1 for layer in plan.by_positions)
     assert not np.any([each for _, each in found])

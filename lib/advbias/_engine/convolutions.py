@@ -11,7 +11,7 @@ import numpy as np
 
 from advbias._engine import bundles, groups, phases, taps, winograd
 from advbias._engine.padding import safe, with_safe_padding
-from advbias._engine.program import Op, Program
+from advbias._engine.program import Op
 from advbias._engine.taps import Geometry, Pair
 
 _WORTHWHILE = 2**24  # With fewer multiplications, the longer compilation outweighs the gain.
@@ -43,23 +43,6 @@ def with_fast_convolutions(op: Op, *values: Any, direct: bool = False) -> list[A
     return [y.transpose([order.index(axis) for axis in range(4)])]
 
 
-def filter_copies(op: Op, positions: int) -> int:
-    """At most so many times its size does a weight take once more, laid out for a pass over so many positions."""
-    if op.primitive.name != "conv_general_dilated":
-        return 0
-    return 4 if positions >= _WINOGRAD_POSITIONS else 1
-
-
-def may_use_winograd(program: Program) -> bool:
-    """Whether the program or its input gradient has a convolution that could take that form, for a large batch."""
-    filters = ((op, program.types[op.inputs[1]]) for op in program.ops if op.primitive.name == "conv_general_dilated")
-    return any(
-        w.dtype == jnp.float32
-        and min(w.shape[axis] for axis in op.params["dimension_numbers"][1][:2]) >= _WINOGRAD_CHANNELS
-        for op, w in filters
-    )
-
-
 def _is_float32_2d(op: Op, values: tuple[Any, ...]) -> bool:
     return (
         op.primitive.name == "conv_general_dilated"
@@ -78,8 +61,7 @@ def _in_groups(
     if of_batch > 1:
         window = geometry.size(x.shape[1:3], w.shape[:2])
         if of_batch == len(x) == w.shape[3] and spacing == (1, 1) and math.prod(window) <= _MOST_TAPS:
-            gradient = partial(taps.depthwise_gradient, stored=tuple(np.argsort([channel, *space, batch]).tolist()))
-            return _for_filter(gradient, x, w, geometry)
+            return _for_filter(taps.depthwise_gradient, x, w, geometry)
         return groups.over_batch(plain, x, w, of_batch)
     if of_channels == x.shape[3] == w.shape[3] and math.prod(w.shape[:2]) <= _MOST_TAPS:
         if spacing == (1, 1):
@@ -119,17 +101,13 @@ def _direct(x: jax.Array, w: jax.Array, geometry: Geometry) -> jax.Array:
 
 
 def _forward(x: jax.Array, w: jax.Array, geometry: Geometry) -> jax.Array:
-    size = geometry.size(x.shape[1:3], w.shape[:2])
-    if live := _few_overlaps(x, w.shape[:2], size, geometry):
-        return taps.convolve(x, w, live, size)
-    return (_in_bundles if geometry.dilation == (1, 1) else _direct)(x, w, geometry)
-
-
-def _few_overlaps(x: jax.Array, window: Pair, size: Pair, geometry: Geometry) -> list[tuple[taps.Overlap, ...]]:
-    """Where each tap meets the input, if there is one tap, or if much is padding, as on a small map. Else nothing."""
+    """A product for each tap, if there is one tap, or if much is padding, as on a small map."""
+    window, size = w.shape[:2], geometry.size(x.shape[1:3], w.shape[:2])
     live = taps.overlaps(x.shape[1:3], window, size, geometry)
     pays = x.shape[3] >= _TAP_CHANNELS and taps.share_of_products(live, window, size) <= _TAP_SHARE
-    return live if window == (1, 1) or (pays and math.prod(window) <= _MOST_TAPS) else []
+    if live and (window == (1, 1) or (pays and math.prod(window) <= _MOST_TAPS)):
+        return taps.convolve(x, w, live, size)
+    return (_in_bundles if geometry.dilation == (1, 1) else _direct)(x, w, geometry)
 
 
 def _in_bundles(x: jax.Array, w: jax.Array, geometry: Geometry) -> jax.Array:
@@ -185,8 +163,6 @@ def _filter_gradient(x: jax.Array, cotangent: jax.Array, window: Pair, geometry:
     if is_dense and not direct and _suits_winograd(x, (*window, x.shape[3], cotangent.shape[3])):
         transformed = partial(winograd.transformed_gradient, padding=geometry.padding)
         return winograd.filter_gradient(_summed(transformed, x, cotangent))
-    if live := _few_overlaps(x, window, cotangent.shape[1:3], geometry):
-        return taps.filter_gradient(x, cotangent, live, window)
     return _summed(partial(taps.filter_gradient_at_once, taps=window, geometry=geometry), x, cotangent)
 
 

@@ -18,7 +18,6 @@ from advbias._engine.program import Program, Slot
 _LARGE = 2**16  # Numbers. Smaller arrays can stay in the block.
 _WORTHWHILE = 2**22  # With fewer numbers in all, the whole block is small enough to be used again.
 _UNFUSED = {"scan", "dot_general", "conv_general_dilated"}
-_WIDE_VECTORS = {"xla_cpu_prefer_vector_width": 512}  # XLA's own loops would use half of an AVX-512 register.
 
 
 def spares(program: Program) -> list[Slot]:
@@ -55,7 +54,7 @@ def _lifetimes(program: Program) -> dict[Slot, tuple[int, int]]:
 def runner(program: Program, kept: list[Slot]) -> Callable[[], Callable[..., list[Any]]]:
     """Each call of the result gives a `program.run` with spare arrays of its own, which are freed with it."""
     whole, count = replace(program, outputs=program.outputs + kept), len(program.outputs)
-    step = xla.jit(lambda *inputs: whole.run(*inputs[:2]), _WIDE_VECTORS, donate_argnums=2, keep_unused=True)
+    step = xla.jit(lambda *inputs: whole.run(*inputs[:2]), donate_argnums=2, keep_unused=True)
     new = xla.jit(lambda: [jnp.zeros_like(program.types[slot]) for slot in kept])
 
     def run(for_each_thread: list[Any], closure: list[Any], arguments: list[Any]) -> list[Any]:

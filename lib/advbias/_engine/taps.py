@@ -2,7 +2,6 @@
 
 import itertools
 import math
-from functools import partial, reduce
 from typing import NamedTuple
 
 import jax
@@ -10,8 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from advbias._engine.padding import Padding
-
-_TOGETHER = 8
+from advbias._engine.sums import summed
 
 Pair = tuple[int, ...]
 
@@ -73,15 +71,6 @@ def _around(tap: tuple[Overlap, ...], size: Pair) -> Padding:
     return [(axis.fed.start, n - axis.fed.stop) for axis, n in zip(tap, size, strict=True)]
 
 
-def filter_gradient(x: jax.Array, cotangent: jax.Array, live: list[tuple[Overlap, ...]], taps: Pair) -> jax.Array:
-    """The gradient of `convolve` in its filter."""
-    found = dict.fromkeys(np.ndindex(*taps), jnp.zeros((x.shape[3], cotangent.shape[3]), x.dtype))
-    for row, column in live:
-        seen, fed = _cut(x, row.read, column.read), _cut(cotangent, row.fed, column.fed)
-        found[row.tap, column.tap] = seen.reshape(-1, x.shape[3]).T @ fed.reshape(-1, fed.shape[3])
-    return jnp.concatenate(list(found.values())).reshape(*taps, x.shape[3], -1)
-
-
 def depthwise(x: jax.Array, w: jax.Array, geometry: Geometry, stored: Pair = (0, 1, 2, 3)) -> jax.Array:
     """Each channel with a filter of its own, as one elementwise pass. The input has no `spacing`.
 
@@ -97,33 +86,12 @@ def depthwise(x: jax.Array, w: jax.Array, geometry: Geometry, stored: Pair = (0,
     return sum(terms, jnp.zeros((len(x), *size, x.shape[3]), x.dtype))
 
 
-def depthwise_gradient(x: jax.Array, cotangent: jax.Array, taps: Pair, geometry: Geometry, stored: Pair) -> jax.Array:
-    """The gradient of `depthwise` in its filter.
-
-    XLA writes out what it is to reduce. So a few examples are first added up elementwise, a row of taps at a time.
-    """
-    size, count = cotangent.shape[1:3], max(k for k in range(1, _TOGETHER + 1) if len(x) % k == 0)
-    live = overlaps(x.shape[1:3], taps, size, geometry)
-    rows, columns = (np.array(sorted({tap[axis].tap for tap in live}), int) for axis in range(2))
-    gradient = jnp.zeros((*taps, 1, x.shape[3]), x.dtype)
-    x, cotangent, summed = x.transpose(stored), cotangent.transpose(stored), 1 + np.flatnonzero(np.array(stored) != 3)
-
-    def of_part(start: jax.Array) -> jax.Array:
-        cut = partial(jax.lax.dynamic_slice_in_dim, axis=stored.index(0), allow_negative_indices=False)
-        inputs, back = (cut(each, start, count).transpose(np.argsort(stored)) for each in (x, cotangent))
-        # The spare row keeps the loop's own slicing out of the sums, where it would stop their vectorisation.
-        inputs, back = padded(inputs, geometry.padding, stored), padded(back, [(0, 1), (0, 0)], stored)
-
-        def of_tap(*tap: int) -> jax.Array:
-            seen = _seen(inputs, tap, size, geometry)
-            return reduce(jnp.add, (seen[k : k + 1] * back[k : k + 1, :-1] for k in range(count))).transpose(stored)
-
-        return jnp.stack([jnp.stack([of_tap(i, j) for j in columns]).sum(axis=summed.tolist()) for i in rows])
-
-    if not live:
-        return gradient
-    starts = np.arange(0, x.shape[stored.index(0)], count, dtype=np.int32)
-    return gradient.at[rows[:, None], columns, 0].set(jax.lax.map(of_part, starts).sum(axis=0))
+def depthwise_gradient(x: jax.Array, cotangent: jax.Array, taps: Pair, geometry: Geometry) -> jax.Array:
+    """The gradient of `depthwise` in its filter."""
+    found = dict.fromkeys(np.ndindex(*taps), jnp.zeros(x.shape[3], x.dtype))
+    for row, column in overlaps(x.shape[1:3], taps, cotangent.shape[1:3], geometry):
+        found[row.tap, column.tap] = summed(_cut(x, row.read, column.read) * _cut(cotangent, row.fed, column.fed))
+    return jnp.stack(list(found.values())).reshape(*taps, 1, -1)
 
 
 def filter_gradient_at_once(x: jax.Array, cotangent: jax.Array, taps: Pair, geometry: Geometry) -> jax.Array:

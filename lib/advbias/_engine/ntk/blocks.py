@@ -18,7 +18,6 @@ from advbias._engine.ntk.plan import Plan, even_slices
 from advbias._engine.threads import map_in_threads
 
 Contraction = Callable[[Tile, Tile], Array]
-_WIDE = 64  # A matrix product with fewer rows is slow, so a narrow layer forms several offsets at once.
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,7 +26,7 @@ class Block:
     classes: slice
     flat: Tile  # Whole gradients, as `d`, of shape (classes, examples, size).
     layers: dict[Layer, Tile]
-    doubts: rounding.Doubts
+    doubtful: frozenset[Layer]  # Those that must not go by positions.
 
 
 @dataclass(frozen=True)
@@ -41,13 +40,8 @@ class Steps:
         return step if self.plan.job.cpu else self.compiled.setdefault((self.plan, key), xla.jit(step, **options))
 
 
-def fill(
-    steps: Steps, factors: Callable, x: Any, rows: slice, classes: slice, dtype: np.dtype, buffers: dict[str, Array]
-) -> Block:
-    """The block of these rows of x. `factors` is the model's, compiled for a whole chunk and block of classes.
-
-    It writes over the `buffers` of an earlier block if they fit, since fresh memory costs page faults.
-    """
+def fill(steps: Steps, factors: Callable, x: Any, rows: slice, classes: slice, dtype: np.dtype) -> Block:
+    """The block of these rows of x. `factors` is the model's, compiled for a whole chunk and block of classes."""
     plan, size = steps.plan, rows.stop - rows.start
     xp, chunk, held = np if plan.job.cpu else jnp, plan.chunk, plan.held
     selectors = np.float32(np.arange(plan.job.model.classes) == classes.start + np.arange(plan.block_classes)[:, None])
@@ -58,9 +52,7 @@ def fill(
         channels, kind = (1, np.dtype(np.int32)) if layer.is_table else (layer.input.channels, dtype)
         types[f"a{k}"] = (size, *layer.input.grid, channels), kind
         types[f"d{k}"] = (*count, layer.output.positions, layer.output.channels), dtype
-    if types != {name: (each.shape, each.dtype) for name, each in buffers.items()}:
-        buffers.clear()
-        buffers |= steps(("empty", count), lambda: {name: xp.empty(*each) for name, each in types.items()})()
+    buffers = steps(("empty", count), lambda: {name: xp.empty(*each) for name, each in types.items()})()
 
     def fill_chunk(start: int) -> list[Any]:
         picked, taken = rows.start + np.arange(start, start + chunk) % size, (count[0], min(chunk, size - start))
@@ -71,10 +63,11 @@ def fill(
 
     first, *rest = range(0, size, chunk)
     found = [fill_chunk(first)]  # Alone, so that only one thread compiles.
-    *by_layer, winograd = np.any([*found, *map_in_threads(fill_chunk, rest, plan.workers)], axis=0)
-    doubts = rounding.Doubts(frozenset(itertools.compress(plan.by_positions, by_layer)), bool(winograd))
+    doubts = np.any([*found, *map_in_threads(fill_chunk, rest, plan.workers)], axis=0)
     layers = {layer: Tile(buffers[f"a{k}"], buffers[f"d{k}"]) for k, layer in enumerate(held)}
-    return Block(rows, classes, Tile(None, buffers["flat"]), layers, doubts)
+    return Block(
+        rows, classes, Tile(None, buffers["flat"]), layers, frozenset(itertools.compress(plan.by_positions, doubts))
+    )
 
 
 def _stored(plan: Plan, count: tuple[int, int], buffers: dict[str, Array], start: Any, found: Any) -> tuple[Any, Any]:
@@ -89,18 +82,12 @@ def _stored(plan: Plan, count: tuple[int, int], buffers: dict[str, Array], start
     for k, layer in enumerate(plan.held):
         buffers[f"a{k}"] = written(buffers[f"a{k}"], [start], tiles[layer].a)
         buffers[f"d{k}"] = written(buffers[f"d{k}"], [0, start], tiles[layer].d)
-    for piece in itertools.chain(gradients, _formed(plan.formed, tiles)):
+    windows = ((layer, offset) for layer in plan.formed for offset in range(len(layer.offsets)))
+    formed = (contraction.window(layer, tiles[layer].a, offset) @ tiles[layer].d for layer, offset in windows)
+    for piece in itertools.chain(gradients, formed):
         buffers["flat"] = written(buffers["flat"], [0, start, end], piece := piece.reshape(*count, -1))
-        end, squares = end + piece.shape[2], squares + rounding.squares(piece)
+        end, squares = end + piece.shape[2], squares + xp.einsum("cik,cik->ci", piece, piece)
     return buffers, rounding.doubts(plan, tiles, squares)
-
-
-def _formed(layers: tuple[Layer, ...], tiles: dict[Layer, Tile]) -> Iterator[Array]:
-    for layer in layers:
-        (a, d), offsets = tiles[layer], range(len(layer.offsets))
-        for some in even_slices(len(offsets), max(1, _WIDE // layer.input.channels)):
-            windows = [contraction.window(layer, a, offset) for offset in offsets[some]]
-            yield (a.__array_namespace__().concat(windows, axis=1) if len(windows) > 1 else windows[0]) @ d
 
 
 def contract(steps: Steps, left: Block, right: Block, kernel: np.ndarray) -> None:
@@ -151,7 +138,7 @@ def _rows_of(tile: Tile, start: Any, count: int) -> Tile:
 
 
 def _tasks(plan: Plan, left: Block, right: Block) -> Iterator[tuple[Any, Contraction, Tile, Tile, slice, slice]]:
-    for key, route, layer, size in _routes(plan, left.doubts.layers | right.doubts.layers):
+    for key, route, layer, size in _routes(plan, left.doubtful | right.doubtful):
         one, other = (block.flat if layer is None else block.layers[layer] for block in (left, right))
         for rows, columns in itertools.product(*(even_slices(tile.d.shape[1], size) for tile in (one, other))):
             if left is not right or rows.start <= columns.start:

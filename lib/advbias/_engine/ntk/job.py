@@ -4,7 +4,7 @@ import itertools
 import math
 from collections.abc import Callable, Iterator
 from contextlib import nullcontext
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
@@ -15,7 +15,6 @@ from tqdm import tqdm
 
 from advbias._engine import threads
 from advbias._engine.compiling import staged
-from advbias._engine.convolutions import may_use_winograd
 from advbias._engine.ntk import blocks
 from advbias._engine.ntk.factors import Tapped
 from advbias._engine.ntk.plan import Plan, Request, even_slices, make_plan
@@ -86,8 +85,7 @@ class Job:
 
     def _plan(self, x: Any, rows: int, columns: int, symmetric: bool) -> Plan:
         (model, one_pass), cpu, itemsize = self._model(x), threads.on_cpu(), self.dtype.itemsize
-        winograd = cpu and may_use_winograd(model.program)
-        job = Request(model, rows, columns, symmetric, self.outputs, cpu, one_pass // itemsize + 1, winograd)
+        job = Request(model, rows, columns, symmetric, self.outputs, cpu, one_pass // itemsize + 1)
 
         def within(gb: float) -> Plan | None:
             return make_plan(job, int(gb * 1e9 / itemsize), threads.cores() if cpu else 1)
@@ -97,38 +95,28 @@ class Job:
         enough = next(gb for k in itertools.count(1) if within(gb := self.memory_gb * 2**k))
         raise ValueError(f"memory_gb = {self.memory_gb:g} cannot hold the work on two examples; {enough:g} would do")
 
-    def _factors(self, plan: Plan, x: Any, direct: bool) -> Callable[..., Any]:
+    def _factors(self, plan: Plan, x: Any) -> Callable[..., Any]:
         """The model's factors, compiled for a chunk and a block of classes."""
 
         def compiled() -> Callable[..., Any]:
             selectors = np.zeros((plan.block_classes, plan.job.model.classes), np.float32)
             arguments = self.weights, _rows(x, np.zeros(plan.chunk, int)), selectors
-            options = {"backward_only": True, "direct": direct, "lasting": "lasting" in self.notes}
+            options = {"backward_only": True, "direct": True, "lasting": "lasting" in self.notes}
             return staged(self._tapped(x).factors, *arguments, **options)
 
-        key = plan.chunk, plan.block_classes, direct
+        key = plan.chunk, plan.block_classes
         return _once(self._ready, key, lambda: _once(self.notes, key, compiled)(self.weights))
 
     def _computed(self, plan: Plan, x1: Any, x2: Any, progress: bool) -> np.ndarray:
-        job, direct = plan.job, False
+        job, steps = plan.job, blocks.Steps(plan, self.notes)
         kernel = np.zeros((*self._classes(job.model), job.rows, job.columns), self.dtype)
         held: dict[tuple[bool, int, int], blocks.Block] = {}
-        memory: dict[tuple[bool, int, int], dict[str, Any]] = {}
         for pair in _shown(list(_pairs(plan)), progress):
             keys = [(k == 1 and not job.symmetric, rows.start, group.start) for k, (rows, group) in enumerate(pair)]
             held = {key: held[key] for key in keys if key in held}
-            spare = {key[0]: memory.pop(key) for key in list(memory) if key not in held}  # The sides differ in size.
-            for key, x, (rows, group) in zip(keys, (x1, x2), pair, strict=True):
-                if key not in held:
-                    memory[key] = spare.pop(key[0], {})
-                block = x, rows, group, self.dtype, memory[key]
-                held[key] = held.get(key) or blocks.fill(
-                    blocks.Steps(plan, self.notes), self._factors(plan, x, direct), *block
-                )
-                if held[key].doubts.winograd:
-                    plan, direct = replace(plan, job=replace(job, winograd=False)), True
-                    held[key] = blocks.fill(blocks.Steps(plan, self.notes), self._factors(plan, x, direct), *block)
-            blocks.contract(blocks.Steps(plan, self.notes), held[keys[0]], held[keys[1]], kernel)
+            for key, x, span in zip(keys, (x1, x2), pair, strict=True):
+                held[key] = held.get(key) or blocks.fill(steps, self._factors(plan, x), x, *span, self.dtype)
+            blocks.contract(steps, held[keys[0]], held[keys[1]], kernel)
         return kernel
 
 

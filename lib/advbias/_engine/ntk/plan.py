@@ -7,7 +7,6 @@ each pair of blocks is contracted in *tiles*. Each worker has one chunk or tile 
 import math
 from dataclasses import dataclass, replace
 
-from advbias._engine.convolutions import filter_copies
 from advbias._engine.ntk.factors import Tapped
 from advbias._engine.ntk.layers import Layer
 
@@ -27,7 +26,6 @@ class Request:
     outputs: str
     cpu: bool
     one_pass: int  # The memory that one example and one class need on their way through the model.
-    winograd: bool  # Whether the backward pass may use Winograd's convolutions.
 
 
 @dataclass(frozen=True)
@@ -123,8 +121,8 @@ def _with_rows(plan: Plan, budget: int) -> Plan:
     job, classes = plan.job, plan.block_classes
     # XLA makes copies that a trace does not show, and the allocator keeps some of what is freed: scratch counts twice.
     room = budget - 2 * plan.workers * plan.scratch
-    for layer in job.model.layers if job.cpu else ():
-        room -= layer.weights * filter_copies(layer.op, layer.output.positions * plan.chunk * classes)
+    # On a CPU, each convolution's filter is laid out once more for the backward pass.
+    room -= sum(layer.weights for layer in job.model.layers if job.cpu and layer.op.primitive.name.startswith("conv"))
     factors = sum(layer.input.size + classes * layer.output.size for layer in plan.held)
     fitting = room // max(classes * plan.flat_size + factors, 1)
     one_block = job.symmetric and (job.outputs != "full" or classes == job.model.classes)
