@@ -37,6 +37,8 @@ REWRITES = {
         "dilation": (1, 2),
     },
     (taps, "depthwise_gradient"): {"groups": 5, "channels": (5, 5), "spacing": (1, 1)},
+    (convolutions, "_summed"): {"layouts": LAYOUTS[:2], **SMALL, "strides": (1, 1), "dilation": (1, 1)},
+    (convolutions, "_swapped"): {"size": (3, 4), "taps": (8, 7), "padding": ((9, 8), (7, 10))},
 }
 
 

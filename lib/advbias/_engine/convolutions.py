@@ -73,8 +73,10 @@ def _in_groups(
 
 def _convolve(x: jax.Array, w: jax.Array, geometry: Geometry, is_filter_gradient: bool, direct: bool) -> jax.Array:
     strides, padding, spacing, dilation = geometry
-    work = len(x) * math.prod(geometry.size(x.shape[1:3], w.shape[:2])) * w.size
+    work = len(x) * math.prod(size := geometry.size(x.shape[1:3], w.shape[:2])) * w.size
     is_dense = spacing == dilation == (1, 1) and not is_filter_gradient
+    if math.prod(w.shape[:2]) > max(math.prod(x.shape[1:3]), _MOST_TAPS * (w.shape[3] > 1)):
+        return _swapped(x, w, geometry, direct)
     if work < _WORTHWHILE and not (is_filter_gradient and x.size >= _WORTH_PARTS):
         return (_in_bundles if is_dense and work >= _WORTH_BUNDLING else _direct)(x, w, geometry)
     if spacing != (1, 1):
@@ -82,14 +84,23 @@ def _convolve(x: jax.Array, w: jax.Array, geometry: Geometry, is_filter_gradient
             return _direct(x, w, geometry)
         at_once = w.shape[3] < _NARROW or w.shape[:2] == spacing
         return (phases.together if at_once else phases.apart)(_forward, x, w, geometry)
-    if is_filter_gradient and math.prod(geometry.size(x.shape[1:3], w.shape[:2])) > _MOST_TAPS:
+    if is_filter_gradient and math.prod(size) > _MOST_TAPS:
         return _direct(x, w, geometry)
     if is_filter_gradient:
         return _for_filter(partial(_filter_gradient, direct=direct), x, w, geometry)
     if is_dense and strides == (1, 1) and not direct and _suits_winograd(x, w.shape):
-        filters, shape = winograd.transformed_filter(w), (len(x), *geometry.size(x.shape[1:3], (3, 3)), w.shape[3])
+        filters, shape = winograd.transformed_filter(w), (len(x), *size, w.shape[3])
         return _in_parts(lambda part: winograd.convolve(part, filters, padding), x, shape)
     return _forward(x, w, geometry)
+
+
+def _swapped(x: jax.Array, w: jax.Array, geometry: Geometry, direct: bool) -> jax.Array:
+    """A filter's gradient, differentiated again, slides a whole map over a small filter. The reverse is far cheaper."""
+    strides, padding, spacing, dilation = geometry
+    longer = (np.array(w.shape[:2]) - 1) * dilation - (np.array(x.shape[1:3]) - 1) * spacing
+    swapped = Geometry(strides, (padding - longer[:, None]).tolist(), dilation, spacing)
+    x, w = jnp.flip(w, (0, 1)).transpose(3, 0, 1, 2), jnp.flip(x, (1, 2)).transpose(1, 2, 3, 0)
+    return _convolve(x, w, swapped, False, direct).transpose(3, 1, 2, 0)
 
 
 def _direct(x: jax.Array, w: jax.Array, geometry: Geometry) -> jax.Array:

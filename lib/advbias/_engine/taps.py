@@ -109,9 +109,8 @@ def filter_gradient_at_once(x: jax.Array, cotangent: jax.Array, taps: Pair, geom
         x = jax.lax.optimization_barrier(padded(x, geometry.padding))
         seen = [_seen(x, tap, size, geometry) for tap in np.ndindex(*taps)]
     product = jnp.tensordot(jnp.concatenate(seen, axis=3), cotangent, [(0, 1, 2)] * 2)
-    return (product.reshape(len(product), taps[0], -1).swapaxes(0, 1) if shifts else product).reshape(
-        *taps, channels, -1
-    )
+    by_rows = product.reshape(len(product), taps[0], -1).swapaxes(0, 1) if shifts else product
+    return by_rows.reshape(*taps, channels, -1)
 
 
 def padded(x: jax.Array, padding: Padding, stored: Pair = (0, 1, 2, 3)) -> jax.Array:

@@ -65,9 +65,8 @@ def fill(steps: Steps, factors: Callable, x: Any, rows: slice, classes: slice, d
     found = [fill_chunk(first)]  # Alone, so that only one thread compiles.
     doubts = np.any([*found, *map_in_threads(fill_chunk, rest, plan.workers)], axis=0)
     layers = {layer: Tile(buffers[f"a{k}"], buffers[f"d{k}"]) for k, layer in enumerate(held)}
-    return Block(
-        rows, classes, Tile(None, buffers["flat"]), layers, frozenset(itertools.compress(plan.by_positions, doubts))
-    )
+    doubtful = frozenset(itertools.compress(plan.by_positions, doubts))
+    return Block(rows, classes, Tile(None, buffers["flat"]), layers, doubtful)
 
 
 def _stored(plan: Plan, count: tuple[int, int], buffers: dict[str, Array], start: Any, found: Any) -> tuple[Any, Any]:
@@ -98,9 +97,8 @@ def contract(steps: Steps, left: Block, right: Block, kernel: np.ndarray) -> Non
     plan, outputs, whole = steps.plan, steps.plan.job.outputs, slice(None)
     classes = (whole if outputs == "mean" else left.classes, right.classes if outputs == "full" else whole)
     part = kernel[(*classes, left.rows, right.rows)]
-    mirror = None
-    if plan.job.symmetric:
-        mirror = _mirrored(kernel, outputs)[(*classes, left.rows, right.rows)]
+    flipped = kernel.transpose((1, 0, 3, 2) if outputs == "full" else (0, 1, 3, 2))
+    mirror = flipped[(*classes, left.rows, right.rows)] if plan.job.symmetric else None
 
     def work(task: tuple[Any, Contraction, Tile, Tile, slice, slice]) -> tuple[slice, slice, np.ndarray]:
         key, route, one, other, rows, columns = task
@@ -115,13 +113,7 @@ def contract(steps: Steps, left: Block, right: Block, kernel: np.ndarray) -> Non
             mirror[..., rows, columns] += values
 
 
-def _mirrored(kernel: np.ndarray, outputs: str) -> np.ndarray:
-    return kernel.transpose((1, 0, 3, 2) if outputs == "full" else (0, 1, 3, 2))
-
-
-def _between(
-    route: Contraction, rows: int, columns: int | None, left: Tile, row: Any, right: Tile, column: Any
-) -> Array:
+def _between(route: Contraction, rows: int, columns: Any, left: Tile, row: Any, right: Tile, column: Any) -> Array:
     """The route for so many examples of each side. Without `columns`, the left ones meet themselves."""
     one = _rows_of(left, row, rows)
     return route(one, one if columns is None else _rows_of(right, column, columns))
@@ -130,11 +122,8 @@ def _between(
 def _rows_of(tile: Tile, start: Any, count: int) -> Tile:
     if isinstance(tile.d, np.ndarray):
         return Tile(None if tile.a is None else tile.a[start : start + count], tile.d[:, start : start + count])
-    return jax.tree.map(
-        lambda each, axis: jax.lax.dynamic_slice_in_dim(each, start, count, axis),
-        tile,
-        Tile(None if tile.a is None else 0, 1),
-    )
+    cut = partial(jax.lax.dynamic_slice_in_dim, start_index=start, slice_size=count)
+    return Tile(None if tile.a is None else cut(tile.a), cut(tile.d, axis=1))
 
 
 def _tasks(plan: Plan, left: Block, right: Block) -> Iterator[tuple[Any, Contraction, Tile, Tile, slice, slice]]:
@@ -152,7 +141,7 @@ def _routes(plan: Plan, doubtful: frozenset[Layer]) -> Iterator[tuple[Any, Contr
         yield "flat", lambda one, other: contraction.products(one.d, other.d, outputs), None, plan.tile()
     for layer in (*plan.by_gradients, *(each for each in plan.by_positions if each in doubtful)):
         (size, channels), every = plan.gradient_tile(layer), range(len(layer.offsets))
-        for offsets in [[offset] for offset in every] if plan.job.cpu else [every]:
+        for offsets in [every[k : k + 1] for k in every] if plan.job.cpu else [every]:
             route = partial(contraction.through_gradients, layer, offsets, channels, outputs)
             yield ("gradients", layer.form), route, layer, size
     for layer in (each for each in plan.by_positions if each not in doubtful):

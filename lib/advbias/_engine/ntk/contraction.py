@@ -46,9 +46,7 @@ def window(layer: Layer, a: Array, offset: int) -> Array:
     return seen.reshape(len(a), -1, a.shape[-1]).mT
 
 
-def through_gradients(
-    layer: Layer, offsets: Sequence[int], channels: int, outputs: str, left: Tile, right: Tile
-) -> Array:
+def through_gradients(layer: Layer, offsets: range, channels: int, outputs: str, left: Tile, right: Tile) -> Array:
     """Form the weight gradients, for one offset and so many input channels at a time, and multiply them."""
     return sum(_of_offset(layer, offset, channels, outputs, left, right) for offset in offsets)
 
