@@ -7,9 +7,13 @@ SPACE := $(subst ,, )
 NOTEBOOKS ?= $(wildcard notebooks/[0-9]*.py)
 READY := $(subst $(SPACE),\ ,$(VENV))/.installed$(if $(filter 1,$(GPU)),-gpu)
 
-.PHONY: figures test wheel-test lint lab site results browser-test notebooks lock setup benchmark benchmark-test
+.PHONY: figures all-figures test wheel-test lint lab site results browser-test notebooks lock setup benchmark benchmark-test
 
+# The notebooks of the two papers. Those from 20 on ask questions of our own.
 figures: setup
+	$(BIN)/advbias run $(wildcard notebooks/[01][0-9]_*.py)
+
+all-figures: setup
 	$(BIN)/advbias run
 
 # The notebooks run in a scratch copy, so that they start from an empty store and leave outputs/ alone.

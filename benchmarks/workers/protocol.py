@@ -53,15 +53,16 @@ def serve(jobs: dict[str, Callable[..., Timed]], packages: list[str]) -> None:
     folder = Path(sys.argv[1])
     settings, arrays = json.loads((folder / "settings.json").read_text()), dict(np.load(folder / "arrays.npz"))
     repeats, lengths, job = settings.pop("repeats"), settings.pop("lengths", None), jobs[settings.pop("job")]
-    runs = [job(arrays, steps=n, **settings) for n in lengths] if lengths else [job(arrays, **settings)] * (1 + repeats)
+    same = None if lengths else job(arrays, **settings)
     before, seconds = peak_gb(), []
     COMPILING.clear()
-    for run in runs:
+    for steps in lengths or [None] * (1 + repeats):
+        run = same or job(arrays, steps=steps, **settings)
         started = time.perf_counter()
         answer = np.asarray(run())
         seconds.append(time.perf_counter() - started)
         np.save(folder / "answer.npy", answer)
-        del answer
+        del answer, run
     measured = {
         "seconds": seconds,
         "compiling": sum(COMPILING),

@@ -28,7 +28,7 @@ REWRITES = {
     (groups, "over_batch"): {"groups": 6, "channels": (12, 30)},
     (phases, "together"): {"spacing": (1, 1), "dilation": (1, 1), "channels": (3, 8)},
     (taps, "convolve"): SMALL,
-    (taps, "depthwise"): {"groups": 5, "channels": (5, 5), "dilation": (1, 1)},
+    (taps, "depthwise"): {"groups": 5, "channels": (5, 5), "dilation": (1, 1), "spacing": (1, 1)},
     (taps, "filter_gradient_at_once"): {
         "layouts": LAYOUTS[:2],
         "channels": (3, 4),
@@ -106,7 +106,7 @@ def test_values_and_both_gradients_for_any_geometry(monkeypatch, request, rewrit
     assert all(np.min(op.params.get("padding", 0)) >= 0 for program in programs for op in program.ops)
 
 
-@pytest.mark.parametrize("options", [{}, {"direct": True}, {"backward_only": True}], ids=str)
+@pytest.mark.parametrize("options", [{}, {"exact": True}], ids=str)
 @pytest.mark.parametrize(
     ("space", "stride", "channels", "dtype"),
     [((2, 2), 1, 256, "f"), ((4, 4), 2, 8, "f"), ((1, 1), 1, 8, "d"), ((2,), 1, 8, "f")],
@@ -130,14 +130,17 @@ def test_a_map_smaller_than_its_filter_does_not_reach_xlas_scalar_loop(
         assert "rhs_reversal" not in jax.jit(programs[0].run).lower([], arrays).compile().as_text()
 
 
-def test_direct_convolutions_are_never_winograds(monkeypatch):
+def test_exact_convolutions_are_never_winograds(monkeypatch):
     monkeypatch.setattr(threads, "on_cpu", lambda: True)
     rng = np.random.default_rng(0)
-    x, w = (rng.integers(-9, 10, shape).astype("f") for shape in [(64, 32, 8, 8), (32, 32, 3, 3)])
-    gradients = jax.grad(lambda x, w: (jax.lax.conv(x, w, (1, 1), "SAME") % 4 * x).sum(), (0, 1))
-    is_exact = partial(jax.tree.map, np.array_equal, gradients(x, w))
-    assert is_exact(compiled(gradients, x, w, direct=True)(x, w)) == (True, True)
-    assert is_exact(compiled(gradients, x, w)(x, w)) == (False, False)
+    x, w, back = (rng.integers(-9, 10, shape).astype("f") for shape in [(64, 32, 8, 8), (32, 32, 3, 3), (64, 32, 8, 8)])
+
+    def gradients(x, w, back):
+        return jax.vjp(lambda x, w: jax.lax.conv(x, w, (1, 1), "SAME"), x, w)[1](back)
+
+    is_exact = partial(jax.tree.map, np.array_equal, gradients(x, w, back))
+    assert is_exact(compiled(gradients, x, w, back, exact=True)(x, w, back)) == (True, True)
+    assert is_exact(compiled(gradients, x, w, back)(x, w, back)) == (False, False)
 
 
 @pytest.mark.parametrize("count", [1, 2, 6])
@@ -168,15 +171,15 @@ def test_an_l2_step_through_a_widely_padded_strided_convolution():
     np.testing.assert_allclose(moved - x, expected, rtol=0, atol=1e-4 * np.abs(expected).max())
 
 
-@pytest.mark.parametrize("backward_only", [False, True])
-def test_a_models_own_negative_padding_reads_zeros(backward_only):
+@pytest.mark.parametrize("exact", [False, True])
+def test_a_models_own_negative_padding_reads_zeros(exact):
     x, w = np.arange(720, dtype="f").reshape(1, 15, 6, 8), np.eye(8, dtype="f")[None, None]
 
     def shifted(x, _):
         return jax.lax.conv_general_dilated(x, w, (1, 1), [(0, 0), (-2, 1)], dimension_numbers=LAYOUTS[0])
 
     expected = np.pad(x[:, :, 2:], [(0, 0), (0, 0), (0, 1), (0, 0)])
-    np.testing.assert_array_equal(compiled(shifted, x, 0, backward_only=backward_only)(x, 0), expected)
+    np.testing.assert_array_equal(compiled(shifted, x, 0, exact=exact)(x, 0), expected)
 
 
 @pytest.mark.parametrize(

@@ -291,7 +291,7 @@ def test_rewrites_keep_the_values_and_the_gradients(case):
         y, pull_back = jax.vjp(lambda *args: f(*args).reshape(outputs.shape), params, x)
         return y, pull_back(cotangent)[: 1 if isinstance(x, dict) else 2]
 
-    options = [{}, {"backward_only": True}, {}, {"direct": True}][seed % 4]
+    options = {"exact": seed % 2 == 1}
     if seed % 4 < 2:  # The weights are then a closure, whose share of the work is split off.
         y, gradients = compiling.compiled(partial(both, params), x, cotangent, **options)(x, cotangent)
     else:

@@ -23,7 +23,11 @@ JOBS = {
 @pytest.mark.parametrize("job", JOBS)
 def test_every_compiled_product_asks_for_the_highest_precision(monkeypatch, job):
     ops, executables = [], compiling._executables
-    monkeypatch.setattr(compiling, "_executables", lambda key: ops.extend(key.program.ops) or executables(key))
+    monkeypatch.setattr(
+        compiling,
+        "_executables",
+        lambda key, *rest, **options: ops.extend(key.program.ops) or executables(key, *rest, **options),
+    )
     JOBS[job]()
     asked = {op.params["precision"] for op in ops if op.primitive.name == "dot_general"}
     assert asked == {(jax.lax.Precision.HIGHEST,) * 2}

@@ -5,8 +5,8 @@ ones, and a new lambda around the same model would compile again. Here a functio
 cheap, and the executable is looked up by what the trace computes. Arrays that it closes over become arguments.
 """
 
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Hashable
+from dataclasses import replace
 from functools import lru_cache
 from typing import Any
 
@@ -19,30 +19,22 @@ from advbias._engine.program import ByContent, Op, Program, trace
 from advbias._engine.retracing import remembering
 
 
-@dataclass(frozen=True)
-class _Options:
-    """See `compiled`."""
-
-    backward_only: bool = False
-    direct: bool = False
-    recycle: bool = False
-    hasty: bool = False
-
-
 @lru_cache(maxsize=64)  # Each holds megabytes of machine code, and each batch size has its own.
-def _executables(key: ByContent, for_cpu: bool, options: _Options) -> tuple[Callable[..., Any], Callable[..., Any]]:
+def _executables(
+    key: ByContent, cpu: bool, exact: bool = False, recycle: bool = False, hasty: bool = False, donate: bool = False
+) -> tuple[Callable[..., Any], Callable[..., Any]]:
     """One to prepare the closure, and a maker of one to run. What the weights alone determine is not repeated."""
-    program, flags = key.program, xla.HASTY if for_cpu and options.hasty else {}
-    if not (for_cpu and (program.convolves or any(op.primitive.name in pooling.PRIMITIVES for op in program.ops))):
-        whole = xla.jit(program.run, flags)
+    program, flags = key.program, xla.HASTY if cpu and hasty else {}
+    if not (cpu and (program.convolves or any(op.primitive.name in pooling.PRIMITIVES for op in program.ops))):
+        whole = xla.jit(program.run, flags, donate_argnums=[1] * donate)
         return lambda closure, _: jax.device_put(closure), lambda: whole
-    early, late = _rewritten(program, options.backward_only, options.direct).split()
-    kept, plain = recycling.spares(late) if options.recycle else [], xla.jit(late.run, flags)
-    return xla.jit(early.run, flags), recycling.runner(late, kept) if kept else lambda: plain
+    early, late = _rewritten(program, exact).split()
+    kept, plain = recycling.spares(late) if recycle else [], xla.jit(late.run, flags)
+    return xla.jit(early.run, flags), recycling.runner(late, kept, plain) if kept else lambda: plain
 
 
-def _rewritten(program: Program, backward_only: bool, direct: bool) -> Program:
-    chosen = program.downstream(program.arguments[-1]) if backward_only else set(program.ops)
+def _rewritten(program: Program, exact: bool) -> Program:
+    chosen = program.downstream(program.arguments[-1]) if exact else set(program.ops)
     chosen -= jumps.before_jumps(program)
 
     def apply(op: Op, *values: Any) -> list[Any]:
@@ -50,7 +42,7 @@ def _rewritten(program: Program, backward_only: bool, direct: bool) -> Program:
             return [pooling.pooled(op, *values)]
         if op in chosen and sums.is_over_positions(op, program):
             return [sums.summed(*values)]
-        return with_fast_convolutions(op, *values, direct=direct) if op in chosen else with_safe_padding(op, *values)
+        return with_fast_convolutions(op, *values, direct=exact) if op in chosen else with_safe_padding(op, *values)
 
     new, constants, _ = trace(lambda closure, arguments: program.run(closure, arguments, apply), *program.inputs)
     return replace(
@@ -65,18 +57,18 @@ def compiled(fn: Callable[..., Any], *args: Any, **options: bool) -> Callable[..
     """`fn` compiled for arguments shaped like `args`, with its closure as it is now. Do not differentiate it.
 
     A convolution stays XLA's own if it feeds a jump, such as a sign or a comparison other than a ReLU's gate.
-    With `backward_only`, the last argument is a cotangent, and only convolutions that depend on it take their faster
-    forms. The forward pass then rounds as the model's own does, so each gate and each maximum falls the same way. Only
-    a filter that is larger than its map is added up in another order, as on any larger map. With `direct`, no
-    convolution takes Winograd's form, which alone is less accurate than XLA's. With `recycle`, the result holds
-    on to a step's large temporaries, and each call writes over them. A `hasty` one compiles fast and runs slowly.
+    With `exact`, the last argument is a cotangent, and only convolutions that depend on it take faster forms, but never
+    Winograd's, which alone is less accurate than XLA's. The forward pass then rounds as the model's own does, so each
+    gate and each maximum falls the same way. Only a filter that is larger than its map is added up in another order.
+    With `recycle`, the result holds on to a step's large temporaries, and each call writes over them. A `hasty` one
+    compiles fast and runs slowly.
     """
     return staged(lambda _, *values: fn(*values), (), *args, **options)(())
 
 
 def compiled_as_written(fn: Callable[..., Any], *args: Any, hasty: bool = False) -> Callable[..., Any]:
     """The same with no convolution in a faster form. Unless it is hasty, it rounds as `jax.jit(fn)` does."""
-    run = compiled(lambda values, _: fn(*values), args, 0, backward_only=True, hasty=hasty)
+    run = compiled(lambda values, _: fn(*values), args, 0, exact=True, hasty=hasty)
     return lambda *values: run(values, 0)
 
 
@@ -85,13 +77,14 @@ def staged(
 ) -> Callable[[Any], Callable[..., Any]]:
     """The same for `fn(weights, *args)`, in two stages: the result takes any such weights, and gives the function.
 
-    A `lasting` one copies its closure, which the caller may later change in place or donate.
+    A `lasting` one copies its closure, which the caller may later change in place or donate. With `donate`, a
+    function without convolutions may write its results over `args`.
     """
     program, closure, shapes = trace(fn, weights, *args)
     closure = [value.copy() for value in closure] if lasting else closure
     count, structure = len(jax.tree.leaves(weights)), jax.tree.structure(shapes)
     program = replace(program, closure=program.closure + program.arguments[:count], arguments=program.arguments[count:])
-    prepare, runner = _executables(ByContent(program.signature(), program), threads.on_cpu(), _Options(**options))
+    prepare, runner = _executables(ByContent(program.signature(), program), threads.on_cpu(), **options)
     run = runner()
 
     def given(weights: Any) -> Callable[..., Any]:
@@ -127,9 +120,14 @@ def compiled_for_each_shape(fn: Callable[..., Any], **options: bool) -> Callable
     versions: dict[Any, Callable[..., Any]] = {}
 
     def call(*args: Any) -> Any:
-        shapes = tuple(jax.typeof(leaf) for leaf in jax.tree.leaves(args))
-        if shapes not in versions:
-            versions[shapes] = compiled(fn, *args, **options)
-        return versions[shapes](*args)
+        if (key := occasion(args)) not in versions:
+            versions[key] = compiled(fn, *args, **options)
+        return versions[key](*args)
 
     return call
+
+
+def occasion(args: Any) -> Hashable:
+    """What a trace depends on, besides the function and its closure."""
+    leaves, structure = jax.tree.flatten(args)
+    return structure, *map(jax.typeof, leaves), *(setting.value for setting in threads.SETTINGS)

@@ -38,7 +38,7 @@ def with_fast_convolutions(op: Op, *values: Any, direct: bool = False) -> list[A
         return with_safe_padding(op, *values)
     # Autodiff writes a filter's gradient as a convolution whose batch is the channels, and so comes after them.
     plain = partial(_convolve, geometry=geometry, is_filter_gradient=batch > channel, direct=direct)
-    y = _in_groups(plain, x, w, geometry, op.params)
+    y = _in_groups(plain, x, w, geometry, op)
     order = (result_axes[0], *result_axes[2:], result_axes[1])
     return [y.transpose([order.index(axis) for axis in range(4)])]
 
@@ -51,11 +51,9 @@ def _is_float32_2d(op: Op, values: tuple[Any, ...]) -> bool:
     )
 
 
-def _in_groups(
-    plain: groups.Plain, x: jax.Array, w: jax.Array, geometry: Geometry, params: dict[str, Any]
-) -> jax.Array:
-    of_channels, of_batch = params["feature_group_count"], params["batch_group_count"]
-    (strides, _, spacing, dilation), (batch, channel, *space) = geometry, params["dimension_numbers"][0]
+def _in_groups(plain: groups.Plain, x: jax.Array, w: jax.Array, geometry: Geometry, op: Op) -> jax.Array:
+    of_channels, of_batch = op.params["feature_group_count"], op.params["batch_group_count"]
+    strides, _, spacing, dilation = geometry
     if of_channels == of_batch == 1:
         return plain(x, w)
     if of_batch > 1:
@@ -65,7 +63,7 @@ def _in_groups(
         return groups.over_batch(plain, x, w, of_batch)
     if of_channels == x.shape[3] == w.shape[3] and math.prod(w.shape[:2]) <= _MOST_TAPS:
         if spacing == (1, 1):
-            return taps.depthwise(x, w, geometry, stored=tuple(np.argsort([batch, *space, channel])))
+            return taps.depthwise(x, w, geometry)
         if strides == dilation == (1, 1):
             return phases.apart(taps.depthwise, x, w, geometry)
     return groups.over_channels(plain, x, w, of_channels)

@@ -10,7 +10,7 @@ import numpy as np
 from jax.core import Tracer
 
 from advbias._engine import threads
-from advbias._engine.compiling import staged
+from advbias._engine.compiling import occasion, staged
 from advbias._engine.padding import with_safe_padding
 from advbias._engine.program import Op, trace
 
@@ -41,9 +41,9 @@ def repeated(
         return batch if size == count else jax.tree.map(lambda each: np.asarray(each)[rows], batch)
 
     arguments = weights, *part(0), *settings
-    if (types := tuple(map(jax.typeof, jax.tree.leaves(arguments)))) not in notes:
-        notes[types] = staged(step, *arguments, recycle=True)
-    advance = notes[types](weights)
+    if (key := occasion(arguments)) not in notes:
+        notes[key] = staged(step, *arguments, recycle=True)
+    advance = notes[key](weights)
 
     def finish(start: int) -> Any:
         z, *rest = part(start)

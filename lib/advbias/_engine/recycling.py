@@ -11,6 +11,7 @@ from functools import partial
 from typing import Any
 
 import jax.numpy as jnp
+from jax.core import Tracer
 
 from advbias._engine import xla
 from advbias._engine.program import Program, Slot
@@ -51,19 +52,23 @@ def _lifetimes(program: Program) -> dict[Slot, tuple[int, int]]:
     return spans
 
 
-def runner(program: Program, kept: list[Slot]) -> Callable[[], Callable[..., list[Any]]]:
+def runner(
+    program: Program, kept: list[Slot], plain: Callable[..., list[Any]]
+) -> Callable[[], Callable[..., list[Any]]]:
     """Each call of the result gives a `program.run` with spare arrays of its own, which are freed with it."""
     whole, count = replace(program, outputs=program.outputs + kept), len(program.outputs)
     step = xla.jit(lambda *inputs: whole.run(*inputs[:2]), donate_argnums=2, keep_unused=True)
     new = xla.jit(lambda: [jnp.zeros_like(program.types[slot]) for slot in kept])
 
-    def run(for_each_thread: list[Any], closure: list[Any], arguments: list[Any]) -> list[Any]:
+    def run(idle: list[Any], closure: list[Any], arguments: list[Any]) -> list[Any]:
+        if any(isinstance(each, Tracer) for each in (*closure, *arguments)):  # As under vmap. None may outlive it.
+            return plain(closure, arguments)
         try:
-            spare = for_each_thread.pop()
-        except IndexError:
+            spare = idle.pop()
+        except IndexError:  # Each thread needs its own.
             spare = new()
         outputs = step(closure, arguments, spare)
-        for_each_thread.append(outputs[count:])
+        idle.append(outputs[count:])
         return outputs[:count]
 
     return lambda: partial(run, [])

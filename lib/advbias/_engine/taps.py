@@ -71,18 +71,15 @@ def _around(tap: tuple[Overlap, ...], size: Pair) -> Padding:
     return [(axis.fed.start, n - axis.fed.stop) for axis, n in zip(tap, size, strict=True)]
 
 
-def depthwise(x: jax.Array, w: jax.Array, geometry: Geometry, stored: Pair = (0, 1, 2, 3)) -> jax.Array:
-    """Each channel with a filter of its own, as one elementwise pass. The input has no `spacing`.
-
-    The pass will run in the model's own layout, so the input is padded with its axes in that `stored` order.
-    """
+def depthwise(x: jax.Array, w: jax.Array, geometry: Geometry) -> jax.Array:
+    """Each channel with a filter of its own, as one elementwise pass. The input has no `spacing`."""
     size = geometry.size(x.shape[1:3], w.shape[:2])
     live = overlaps(x.shape[1:3], w.shape[:2], size, geometry)
     if geometry.strides == (1, 1):
-        x = padded(x, geometry.padding, stored)
+        x = padded(x, geometry.padding)
         terms = [_seen(x, (i.tap, j.tap), size, geometry) * w[i.tap, j.tap] for i, j in live]
     else:  # The padded input would be written out, and is several times the result.
-        terms = [padded(_cut(x, i.read, j.read) * w[i.tap, j.tap], _around((i, j), size), stored) for i, j in live]
+        terms = [padded(_cut(x, i.read, j.read) * w[i.tap, j.tap], _around((i, j), size)) for i, j in live]
     return sum(terms, jnp.zeros((len(x), *size, x.shape[3]), x.dtype))
 
 
@@ -113,11 +110,9 @@ def filter_gradient_at_once(x: jax.Array, cotangent: jax.Array, taps: Pair, geom
     return by_rows.reshape(*taps, channels, -1)
 
 
-def padded(x: jax.Array, padding: Padding, stored: Pair = (0, 1, 2, 3)) -> jax.Array:
+def padded(x: jax.Array, padding: Padding) -> jax.Array:
     """Negative padding crops."""
-    widths = [(0, 0, 0), *((*pad, 0) for pad in padding), (0, 0, 0)]
-    x = jax.lax.pad(x.transpose(stored), jnp.zeros((), x.dtype), [widths[axis] for axis in stored])
-    return x.transpose(np.argsort(stored))
+    return jax.lax.pad(x, jnp.zeros((), x.dtype), [(0, 0, 0), *((*pad, 0) for pad in padding), (0, 0, 0)])
 
 
 def _seen(x: jax.Array, tap: Pair, size: Pair, geometry: Geometry) -> jax.Array:

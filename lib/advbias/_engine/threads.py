@@ -13,7 +13,7 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 # JAX keeps these for each thread. A worker without them would compute other numbers, or compile again.
-_SETTINGS = (jax.enable_x64, jax.default_device, jax.default_matmul_precision, jax.threefry_partitionable)
+SETTINGS = (jax.enable_x64, jax.default_device, jax.default_matmul_precision, jax.threefry_partitionable)
 
 
 def on_cpu() -> bool:
@@ -36,7 +36,7 @@ def map_in_threads(
     if workers == 1:
         yield from map(fn, items)
         return
-    settings = [(setting, setting.value) for setting in _SETTINGS]
+    settings = [(setting, setting.value) for setting in SETTINGS]
 
     def call(item: Item) -> Result:
         with ExitStack() as scope:

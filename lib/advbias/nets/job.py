@@ -170,6 +170,8 @@ class Job:
                 return
         except FloatingPointError:  # An attack met a gradient that is not finite.
             pass
+        finally:
+            self._notes.pop("steps", None)  # They hold large arrays, and only the cycle collector frees a job.
         yield replace(_advanced(stage, now, scores), diverged=True)
 
     def history(self, stage: Stage) -> History:
@@ -194,6 +196,7 @@ class Job:
             )
         if last.done % self.per_epoch and not last.diverged:
             last = self._monitored(last)
+            self._notes.pop("steps", None)
         return Training(
             self.parameters(last.weights),
             checkpoints,

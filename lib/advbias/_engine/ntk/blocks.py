@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from advbias._engine import xla
+from advbias._engine.compiling import occasion, staged
 from advbias._engine.ntk import Array, contraction, rounding
 from advbias._engine.ntk.contraction import Tile, written
 from advbias._engine.ntk.layers import Layer
@@ -31,13 +31,17 @@ class Block:
 
 @dataclass(frozen=True)
 class Steps:
-    """On a CPU a step runs in NumPy. Elsewhere it is compiled whole, and once for all steps that have its key."""
+    """On a CPU a step runs in NumPy. Elsewhere it is compiled whole, and traced once for all that have its key."""
 
     plan: Plan
-    compiled: dict[Any, Any]
+    ready: dict[Any, Any]
 
-    def __call__(self, key: Any, step: Callable[..., Any], **options: Any) -> Callable[..., Any]:
-        return step if self.plan.job.cpu else self.compiled.setdefault((self.plan, key), xla.jit(step, **options))
+    def __call__(self, key: Any, step: Callable[..., Any], given: Any, *donated: Any) -> Any:
+        if self.plan.job.cpu or key is None:
+            return step(given, *donated)
+        if (key := (key, occasion((given, donated)))) not in self.ready:
+            self.ready[key] = staged(step, given, *donated, donate=True)
+        return self.ready[key](given)(*donated)
 
 
 def fill(steps: Steps, factors: Callable, x: Any, rows: slice, classes: slice, dtype: np.dtype) -> Block:
@@ -52,12 +56,12 @@ def fill(steps: Steps, factors: Callable, x: Any, rows: slice, classes: slice, d
         channels, kind = (1, np.dtype(np.int32)) if layer.is_table else (layer.input.channels, dtype)
         types[f"a{k}"] = (size, *layer.input.grid, channels), kind
         types[f"d{k}"] = (*count, layer.output.positions, layer.output.channels), dtype
-    buffers = steps(("empty", count), lambda: {name: xp.empty(*each) for name, each in types.items()})()
+    buffers = steps(("empty", count), lambda _: {name: xp.empty(*each) for name, each in types.items()}, ())
 
     def fill_chunk(start: int) -> list[Any]:
         picked, taken = rows.start + np.arange(start, start + chunk) % size, (count[0], min(chunk, size - start))
         found = factors(jax.tree.map(lambda leaf: leaf[picked], x), selectors)
-        filled, doubts = steps(("store", taken), partial(_stored, plan, taken), donate_argnums=0)(buffers, start, found)
+        filled, doubts = steps(("store", taken), partial(_stored, plan, taken), (start, *found), buffers)
         buffers.update(filled)
         return jax.device_get(doubts)
 
@@ -69,14 +73,12 @@ def fill(steps: Steps, factors: Callable, x: Any, rows: slice, classes: slice, d
     return Block(rows, classes, Tile(None, buffers["flat"]), layers, doubtful)
 
 
-def _stored(plan: Plan, count: tuple[int, int], buffers: dict[str, Array], start: Any, found: Any) -> tuple[Any, Any]:
+def _stored(plan: Plan, count: tuple[int, int], found: Any, buffers: dict[str, Array]) -> tuple[Any, Any]:
     """The buffers with so many classes and examples of a chunk's factors, and the doubts about those."""
     xp, (classes, rows), dtype = np if plan.job.cpu else jnp, count, buffers["flat"].dtype
-    layers, (inputs, *of_classes) = plan.job.model.paths, found
+    layers, (start, inputs, *of_classes) = plan.job.model.paths, found
     inputs = [xp.asarray(a, None if layer.is_table else dtype)[:rows] for layer, a in zip(layers, inputs, strict=True)]
-    cotangents, gradients = (
-        [xp.asarray(d, dtype)[:rows, :classes].swapaxes(0, 1) for d in each] for each in of_classes
-    )
+    cotangents, gradients = jax.tree.map(lambda d: xp.asarray(d, dtype)[:rows, :classes].swapaxes(0, 1), of_classes)
     tiles, end, squares = dict(zip(layers, map(Tile, inputs, cotangents), strict=True)), 0, xp.zeros(count, dtype)
     for k, layer in enumerate(plan.held):
         buffers[f"a{k}"] = written(buffers[f"a{k}"], [start], tiles[layer].a)
@@ -103,9 +105,8 @@ def contract(steps: Steps, left: Block, right: Block, kernel: np.ndarray) -> Non
     def work(task: tuple[Any, Contraction, Tile, Tile, slice, slice]) -> tuple[slice, slice, np.ndarray]:
         key, route, one, other, rows, columns = task
         sizes = rows.stop - rows.start, None if left is right and rows == columns else columns.stop - columns.start
-        step = partial(_between, route, *sizes)
-        run = step if key is None else steps((key, sizes), step)
-        return rows, columns, np.asarray(run(one, rows.start, other, columns.start))
+        sides = one, rows.start, other, columns.start
+        return rows, columns, np.asarray(steps(key and (key, sizes), partial(_between, route, *sizes), sides))
 
     for rows, columns, values in map_in_threads(work, _tasks(plan, left, right), plan.workers):
         part[..., rows, columns] += values
@@ -113,10 +114,10 @@ def contract(steps: Steps, left: Block, right: Block, kernel: np.ndarray) -> Non
             mirror[..., rows, columns] += values
 
 
-def _between(route: Contraction, rows: int, columns: Any, left: Tile, row: Any, right: Tile, column: Any) -> Array:
-    """The route for so many examples of each side. Without `columns`, the left ones meet themselves."""
-    one = _rows_of(left, row, rows)
-    return route(one, one if columns is None else _rows_of(right, column, columns))
+def _between(route: Contraction, rows: int, columns: int | None, sides: tuple[Tile, Any, Tile, Any]) -> Array:
+    """The route for so many examples of each side, from its start. Without `columns`, the left ones meet themselves."""
+    one = _rows_of(*sides[:2], rows)
+    return route(one, one if columns is None else _rows_of(*sides[2:], columns))
 
 
 def _rows_of(tile: Tile, start: Any, count: int) -> Tile:

@@ -7,7 +7,8 @@ On the diagonal, callers pass the very same object for both tiles.
 
 import itertools
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import partial, reduce
+from operator import iadd
 from typing import Any, NamedTuple
 
 import jax
@@ -31,10 +32,7 @@ def products(u: Array, v: Array, outputs: str) -> Array:
         return u[:, None] @ v[None].mT
     if outputs == "per_class":
         return (u @ v.mT)[:, None]
-    total = u[0] @ v[0].T
-    for k in range(1, len(u)):
-        total += u[k] @ v[k].T
-    return total[None, None]
+    return _looped(len(u) - 1, lambda k, total: iadd(total, u[k + 1] @ v[k + 1].T), u[0] @ v[0].T)[None, None]
 
 
 def window(layer: Layer, a: Array, offset: int) -> Array:
@@ -54,19 +52,31 @@ def through_gradients(layer: Layer, offsets: range, channels: int, outputs: str,
 def _of_offset(layer: Layer, offset: int, channels: int, outputs: str, left: Tile, right: Tile) -> Array:
     windows = _for_both(lambda tile: Tile(window(layer, tile.a, offset), tile.d), left, right)
 
-    def gradients(classes: slice, piece: slice, tile: Tile) -> Array:
-        formed = tile.a[:, piece] @ tile.d[classes]
+    def gradients(k: Any, piece: slice, tile: Tile) -> Array:
+        formed = tile.a[:, piece] @ (tile.d if k is None else tile.d[k][None])
         return formed.reshape(*formed.shape[:2], -1)
 
-    def share(classes: slice) -> Array:
+    def share(k: Any) -> Array:
         pieces = even_slices(layer.input.channels, channels)
-        return sum(products(*_for_both(partial(gradients, classes, piece), *windows), outputs) for piece in pieces)
+        return sum(products(*_for_both(partial(gradients, k, piece), *windows), outputs) for piece in pieces)
 
     if outputs == "full":
-        return share(slice(None))
+        return share(None)
     # One class at a time leaves room for more channels, and each slice of channels reads all the cotangents again.
-    shares = (share(slice(k, k + 1)) for k in range(len(left.d)))
-    return sum(shares) if outputs == "mean" else left.d.__array_namespace__().concatenate(list(shares))
+    classes, shape = len(left.d), (len(left.a), len(right.a))
+    total = left.d.__array_namespace__().zeros((1 if outputs == "mean" else classes, 1, *shape), left.d.dtype)
+    return _looped(
+        classes,
+        lambda k, so_far: iadd(so_far, share(k)) if outputs == "mean" else written(so_far, [k], share(k)),
+        total,
+    )
+
+
+def _looped(count: int, step: Callable[[Any, Array], Array], total: Array) -> Array:
+    """JAX would compile each turn of a Python loop."""
+    if isinstance(total, np.ndarray):
+        return reduce(lambda total, k: step(k, total), range(count), total)
+    return jax.lax.fori_loop(0, count, step, total)
 
 
 def through_positions(layer: Layer, outputs: str, left: Tile, right: Tile) -> Array:

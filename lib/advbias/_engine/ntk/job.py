@@ -101,21 +101,20 @@ class Job:
         def compiled() -> Callable[..., Any]:
             selectors = np.zeros((plan.block_classes, plan.job.model.classes), np.float32)
             arguments = self.weights, _rows(x, np.zeros(plan.chunk, int)), selectors
-            options = {"backward_only": True, "direct": True, "lasting": "lasting" in self.notes}
-            return staged(self._tapped(x).factors, *arguments, **options)
+            return staged(self._tapped(x).factors, *arguments, exact=True, lasting="lasting" in self.notes)
 
         key = plan.chunk, plan.block_classes
         return _once(self._ready, key, lambda: _once(self.notes, key, compiled)(self.weights))
 
     def _computed(self, plan: Plan, x1: Any, x2: Any, progress: bool) -> np.ndarray:
-        job, steps = plan.job, blocks.Steps(plan, self.notes)
+        job, steps = plan.job, blocks.Steps(plan, self._ready)
         kernel = np.zeros((*self._classes(job.model), job.rows, job.columns), self.dtype)
         held: dict[tuple[bool, int, int], blocks.Block] = {}
         for pair in _shown(list(_pairs(plan)), progress):
             keys = [(k == 1 and not job.symmetric, rows.start, group.start) for k, (rows, group) in enumerate(pair)]
             held = {key: held[key] for key in keys if key in held}
-            for key, x, span in zip(keys, (x1, x2), pair, strict=True):
-                held[key] = held.get(key) or blocks.fill(steps, self._factors(plan, x), x, *span, self.dtype)
+            for key, x, (rows, group) in zip(keys, (x1, x2), pair, strict=True):
+                held[key] = held.get(key) or blocks.fill(steps, self._factors(plan, x), x, rows, group, self.dtype)
             blocks.contract(steps, held[keys[0]], held[keys[1]], kernel)
         return kernel
 

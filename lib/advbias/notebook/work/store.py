@@ -255,7 +255,7 @@ def _first_memory(optimizer: Any, weights: Params) -> Any:
     """Retraced and op by op, it would compile for each shape in each run."""
     try:
         return compiled(retraced(optimizer.init), weights)(weights)
-    except (jax.errors.JAXTypeError, jax.errors.JAXIndexError):  # It looks at the weights' values.
+    except Exception:  # It may look at the weights' values or device. A fault of its own shows again.
         return retraced(optimizer.init)(weights)
 
 
