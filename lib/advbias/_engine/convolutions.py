@@ -53,7 +53,7 @@ def _is_float32_2d(op: Op, values: tuple[Any, ...]) -> bool:
 
 def _in_groups(plain: groups.Plain, x: jax.Array, w: jax.Array, geometry: Geometry, op: Op) -> jax.Array:
     of_channels, of_batch = op.params["feature_group_count"], op.params["batch_group_count"]
-    strides, _, spacing, dilation = geometry
+    (strides, _, spacing, dilation), (batch, channel, *space) = geometry, op.params["dimension_numbers"][0]
     if of_channels == of_batch == 1:
         return plain(x, w)
     if of_batch > 1:
@@ -63,7 +63,7 @@ def _in_groups(plain: groups.Plain, x: jax.Array, w: jax.Array, geometry: Geomet
         return groups.over_batch(plain, x, w, of_batch)
     if of_channels == x.shape[3] == w.shape[3] and math.prod(w.shape[:2]) <= _MOST_TAPS:
         if spacing == (1, 1):
-            return taps.depthwise(x, w, geometry)
+            return taps.depthwise(x, w, geometry, stored=tuple(np.argsort([batch, *space, channel])))
         if strides == dilation == (1, 1):
             return phases.apart(taps.depthwise, x, w, geometry)
     return groups.over_channels(plain, x, w, of_channels)
@@ -113,7 +113,8 @@ def _forward(x: jax.Array, w: jax.Array, geometry: Geometry) -> jax.Array:
     """A product for each tap, if there is one tap, or if much is padding, as on a small map."""
     window, size = w.shape[:2], geometry.size(x.shape[1:3], w.shape[:2])
     live = taps.overlaps(x.shape[1:3], window, size, geometry)
-    pays = x.shape[3] >= _TAP_CHANNELS and taps.share_of_products(live, window, size) <= _TAP_SHARE
+    off_padding = sum(math.prod(axis.fed.stop - axis.fed.start for axis in tap) for tap in live)
+    pays = x.shape[3] >= _TAP_CHANNELS and off_padding <= _TAP_SHARE * math.prod(window + size)
     if live and (window == (1, 1) or (pays and math.prod(window) <= _MOST_TAPS)):
         return taps.convolve(x, w, live, size)
     return (_in_bundles if geometry.dilation == (1, 1) else _direct)(x, w, geometry)

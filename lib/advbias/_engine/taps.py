@@ -1,7 +1,6 @@
 """A convolution as a sum over its filter's taps, each of which meets a shifted slice of the input. NHWC and HWIO."""
 
 import itertools
-import math
 from typing import NamedTuple
 
 import jax
@@ -53,11 +52,6 @@ def overlaps(inputs: Pair, taps: Pair, size: Pair, geometry: Geometry) -> list[t
     return list(itertools.product(*map(along, range(len(taps)))))
 
 
-def share_of_products(live: list[tuple[Overlap, ...]], taps: Pair, size: Pair) -> float:
-    """Of all the products in a convolution, the share that does not multiply padding."""
-    return sum(math.prod(axis.fed.stop - axis.fed.start for axis in tap) for tap in live) / math.prod(taps + size)
-
-
 def convolve(x: jax.Array, w: jax.Array, live: list[tuple[Overlap, ...]], size: Pair) -> jax.Array:
     """One matrix product for each tap, and none with padding."""
     y = jnp.zeros((len(x), *size, w.shape[3]), x.dtype)
@@ -71,12 +65,12 @@ def _around(tap: tuple[Overlap, ...], size: Pair) -> Padding:
     return [(axis.fed.start, n - axis.fed.stop) for axis, n in zip(tap, size, strict=True)]
 
 
-def depthwise(x: jax.Array, w: jax.Array, geometry: Geometry) -> jax.Array:
+def depthwise(x: jax.Array, w: jax.Array, geometry: Geometry, stored: Pair = (0, 1, 2, 3)) -> jax.Array:
     """Each channel with a filter of its own, as one elementwise pass. The input has no `spacing`."""
     size = geometry.size(x.shape[1:3], w.shape[:2])
     live = overlaps(x.shape[1:3], w.shape[:2], size, geometry)
     if geometry.strides == (1, 1):
-        x = padded(x, geometry.padding)
+        x = padded(x, geometry.padding, stored)  # The pass will run in the model's own layout.
         terms = [_seen(x, (i.tap, j.tap), size, geometry) * w[i.tap, j.tap] for i, j in live]
     else:  # The padded input would be written out, and is several times the result.
         terms = [padded(_cut(x, i.read, j.read) * w[i.tap, j.tap], _around((i, j), size)) for i, j in live]
@@ -110,9 +104,11 @@ def filter_gradient_at_once(x: jax.Array, cotangent: jax.Array, taps: Pair, geom
     return by_rows.reshape(*taps, channels, -1)
 
 
-def padded(x: jax.Array, padding: Padding) -> jax.Array:
-    """Negative padding crops."""
-    return jax.lax.pad(x, jnp.zeros((), x.dtype), [(0, 0, 0), *((*pad, 0) for pad in padding), (0, 0, 0)])
+def padded(x: jax.Array, padding: Padding, stored: Pair = (0, 1, 2, 3)) -> jax.Array:
+    """Negative padding crops. The result is written out with its axes in the `stored` order."""
+    widths = [(0, 0, 0), *((*pad, 0) for pad in padding), (0, 0, 0)]
+    x = jax.lax.pad(x.transpose(stored), jnp.zeros((), x.dtype), [widths[axis] for axis in stored])
+    return x.transpose(np.argsort(stored))
 
 
 def _seen(x: jax.Array, tap: Pair, size: Pair, geometry: Geometry) -> jax.Array:
