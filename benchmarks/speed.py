@@ -19,9 +19,10 @@
 # way that we know to get the same numbers, and checks that the numbers *are* the same.
 #
 # The defaults are small sizes, with neural-tangents as the one outside peer. They show that the comparisons work, and
-# their times say little. A section whose only peer is in PyTorch is then skipped. `make benchmark` sets up the other
-# peers and runs the full sizes, whose results are in [docs/performance.md](../docs/performance.md). The contestants
-# are the scripts in `workers`, and `sizes.py` holds both sets of sizes.
+# their times say little. A section whose only peer is in PyTorch is then skipped, or times our side alone.
+# `make benchmark` sets up the other peers and runs the full sizes, whose results are in
+# [docs/performance.md](../docs/performance.md). The contestants are the scripts in `workers`, and `sizes.py` holds both
+# sets of sizes.
 
 # %%
 from __future__ import annotations
@@ -201,7 +202,8 @@ def time_steps():
 
 # %% [markdown]
 # The table has the median over the rounds. `times_ours` is the median of the rounds' ratios, beside the least and the
-# greatest.
+# greatest. At the small sizes a step takes less time than a call's noise, so its time can even come out negative.
+# Without PyTorch the table has only our own rows, and no answer is compared.
 
 # %%
 steps = measured("steps", time_steps)

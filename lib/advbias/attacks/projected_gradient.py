@@ -97,11 +97,8 @@ def pgd(
     # On a small network, tracing a step for each batch takes several times as long as running the attack.
     # But a user's loss is traced each time, as what it closes over may have changed.
     f, weights = (model.func, model.args) if isinstance(model, Remembered) else (model, ())
-    step, traces = (
-        partial(_step, f, norm, loss or _log_odds),
-        {} if loss else notes.setdefault("steps", {}).setdefault(norm, {}),
-    )
-    z = repeated(step, weights, steps, batch, settings, size, traces)
+    traces = {} if loss else notes.setdefault("steps", {}).setdefault(norm, {})
+    z = repeated(partial(_step, f, norm, loss or _log_odds), weights, steps, batch, settings, size, traces)
     if not isinstance(z, Tracer) and not np.isfinite(z).all():
         raise FloatingPointError("the model's gradient is NaN or infinite at some of the inputs")
     return jax.lax.stop_gradient(z)

@@ -11,9 +11,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from advbias import batches
 from advbias._engine.program import ByContent, trace
 from advbias._engine.retracing import retraced
+from advbias.attacks import screening
 from advbias.attacks.projected_gradient import pgd
+from advbias.models import Forward, Model, Params, split_trainable
 from advbias.nets.loop import is_key
 from advbias.ordering import KeyOrder
 
@@ -67,6 +70,24 @@ def of_derivative(fn: Callable[..., Any], *args: Any) -> str:
         return outputs, pull_back(jax.tree.map(jnp.ones_like, outputs))
 
     return traced(both, *args)[0]
+
+
+def of_model(model: Model, x: np.ndarray, needs_gradient: bool) -> str:
+    """It is traced only where the audit would trace it, as that can destroy a model of another library."""
+    if not (screening.is_jax(model) or (needs_gradient and not screening.leaves_jax(model, x))):
+        raise Opaque("the model is a black box; wrap one that is in JAX in jax.tree_util.Partial")
+    return of_derivative(model, x)
+
+
+def of_gradients(f: Forward, params: Params, x: Any, wrt: Any, *, in_the_input: bool) -> Any:
+    """The weights, and the program of one example's gradient in them, or of that gradient's own in the input."""
+    in_float64 = any(getattr(leaf, "dtype", None) in (np.float64, np.complex128) for leaf in jax.tree.leaves(params))
+    with jax.enable_x64(in_float64 or jax.enable_x64.value):
+        (weights, rebuild), one = split_trainable(params, wrt), batches.rows(x, slice(1))
+        if not in_the_input:
+            return weights, of_derivative(lambda w, z: f(rebuild(w), KeyOrder.of(x)(z)), weights, one)
+        gradient = jax.grad(lambda w, z: f(rebuild(w), z).sum())
+        return weights, of_derivative(lambda z, w: gradient(w, z), one.astype(float), weights)
 
 
 def of_attack(attack: Callable[..., Any], model: Callable[..., Any], weights: Any, x: Any, y: Any) -> str:

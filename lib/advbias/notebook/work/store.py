@@ -24,7 +24,7 @@ from advbias.attacks import screening
 from advbias.attacks.audit import Audit
 from advbias.attacks.masking import WHITE_BOX
 from advbias.kernels.eigenvectors import EigenvectorImages
-from advbias.models import Forward, Model, Params, split_trainable
+from advbias.models import Forward, Model, Params
 from advbias.nets.job import Job, Training
 from advbias.nets.loop import cross_entropy
 from advbias.notebook.work import entries, keys
@@ -126,8 +126,8 @@ class Store:
             if given["extra_attacks"]:
                 raise keys.Opaque("extra_attacks run on NumPy arrays")
             chosen = given["attacks"] if isinstance(given["attacks"], list | tuple) else WHITE_BOX
-            programs = [_of_model(fresh["model"], batch, needs_gradient=any(name in WHITE_BOX for name in chosen))]
-            programs += [_each(partial(_of_model, x=batch, needs_gradient=True), fresh["surrogates"])]
+            programs = [keys.of_model(fresh["model"], batch, needs_gradient=any(name in WHITE_BOX for name in chosen))]
+            programs += [_each(partial(keys.of_model, x=batch, needs_gradient=True), fresh["surrogates"])]
             return programs, names, _keyed(given | dict.fromkeys(fresh))
 
         def compute() -> Arrays:
@@ -154,7 +154,7 @@ class Store:
         def program() -> Any:
             named = {name: given[name] for name in ("x1", "x2") if given[name] is not None}
             inputs = {name: batches.checked(name, each, partial(given["f"], params)) for name, each in named.items()}
-            model = _of_gradients(given["f"], params, inputs["x1"], given["wrt"], in_the_input=False)
+            model = keys.of_gradients(given["f"], params, inputs["x1"], given["wrt"], in_the_input=False)
             return model, inputs, given["outputs"], given["diagonal"]
 
         return self._fetch("kernel", program, lambda: {"kernel": advbias.empirical_ntk(**given)}, about)["kernel"]
@@ -168,7 +168,7 @@ class Store:
         del given["params"]
 
         def program() -> Any:
-            return _of_gradients(f, params, np.asarray(x), None, in_the_input=True), _keyed(given)
+            return keys.of_gradients(f, params, np.asarray(x), None, in_the_input=True), _keyed(given)
 
         def compute() -> Arrays:
             return asdict(advbias.eigenvector_images(f, params, **given))
@@ -279,24 +279,6 @@ def _each(fn: Callable[[Any], Any], models: Any) -> Any:
 def _retraced_model(model: Model) -> Model:
     """Its type still shows whether it may be traced."""
     return jax.tree_util.Partial(retraced(model)) if screening.is_jax(model) else retraced(model)
-
-
-def _of_model(model: Model, x: np.ndarray, needs_gradient: bool) -> str:
-    """It is traced only where the audit would trace it, as that can destroy a model of another library."""
-    if not (screening.is_jax(model) or (needs_gradient and not screening.leaves_jax(model, x))):
-        raise keys.Opaque("the model is a black box; wrap one that is in JAX in jax.tree_util.Partial")
-    return keys.of_derivative(model, x)
-
-
-def _of_gradients(f: Forward, params: Params, x: Any, wrt: Any, *, in_the_input: bool) -> Any:
-    """The weights, and the program of one example's gradient in them, or of that gradient's own in the input."""
-    in_float64 = any(getattr(leaf, "dtype", None) in (np.float64, np.complex128) for leaf in jax.tree.leaves(params))
-    with jax.enable_x64(in_float64 or jax.enable_x64.value):
-        (weights, rebuild), one = split_trainable(params, wrt), batches.rows(x, slice(1))
-        if not in_the_input:
-            return weights, keys.of_derivative(lambda w, z: f(rebuild(w), KeyOrder.of(x)(z)), weights, one)
-        gradient = jax.grad(lambda w, z: f(rebuild(w), z).sum())
-        return weights, keys.of_derivative(lambda z, w: gradient(w, z), one.astype(float), weights)
 
 
 def _note(kind: str, cause: keys.Opaque) -> None:
