@@ -62,6 +62,7 @@ def run_all(jobs: list[Job], at_once: int, out: Path, profile: str, *, may_skip:
                     summary.update(out, name, failed.setdefault(name, run))
                 else:
                     run = job.made_by | {"redrawn": run["commit"]} if job.made_by else run
+                    run |= {"executed": job.name}
                     summary.update(out, name, failed.get(name, run), (Path(folder), run))
         except OSError as error:
             stop.set()  # If `out` cannot take one run, it would not take the next.

@@ -67,8 +67,15 @@ def update(out: Path, notebook: str, latest: Run, finished: tuple[Path, Run] | N
             made[each.name] = run | {"digest": digest(stage or out, each)} | file
         merge(out, {notebook: latest}, stage, made)
         unfinished = {name for name, each in read_runs(out).items() if each["status"] != "ok"}
+        sections = [(each, _executed(out, each)) for each in read_records(out)]
         with atomic(out / overview.NAME) as scratch:
-            scratch.write_text(overview.page(read_records(out), unfinished), encoding="utf-8")
+            scratch.write_text(overview.page(sections, unfinished), encoding="utf-8")
+
+
+def _executed(out: Path, record: Record) -> str:
+    """The path in `out` of the notebook that made the record. A run in Jupyter leaves none."""
+    path = f"notebooks/{made_by(out, record).get('executed', record.notebook)}.ipynb"
+    return path if (out / path).exists() else ""
 
 
 def merge(out: Path, latest: Mapping[str, Run], stage: Path | None, made: Mapping[str, Run]) -> None:

@@ -50,6 +50,7 @@ COLOURS = {
     "linearized": _ORANGE,
     "centered": _GREEN,
     "centered_sgd": _SKY,
+    "clean": "#BBBBBB",  # Accuracy with no attack.
     "pgd": "#555555",  # Accuracy under the paper's attack.
     "surrogate": _WINE,  # What the audit's attacks find.
 }

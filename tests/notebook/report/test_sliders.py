@@ -59,7 +59,7 @@ def test_each_move_redraws_into_state_that_a_reloaded_page_can_fetch(fig, shown,
 def test_the_figure_shows_once_with_its_caption_and_leaves_a_still_picture(fig, shown, monkeypatch, capsys):
     request_from(monkeypatch, editor=True)
     add_sliders(fig, draw, **CHOICES)
-    showing.show_with_caption(fig, "A caption.")
+    showing.show_with_caption(fig, "", "A caption.")
     assert [each["image/png"] for each in shown] == ["2 0.5"] and not plt.fignum_exists(fig.number)
     assert capsys.readouterr().out == "A caption.\n"
 

@@ -8,7 +8,7 @@ from advbias.notebook.files import read_versioned, write_json
 
 FORMAT = 1
 STAGE = "ADVBIAS_STAGE"  # Names a folder inside `out`, where a run's results wait until it has finished.
-INDEX_COLUMNS = ["artifact", "paper", "item", "notebook", "data"]
+INDEX_COLUMNS = ["artifact", "paper", "item", "notebook", "data", "shows"]
 CLAIM_COLUMNS = ["paper", "item", "claim", "verdict", "evidence", "notebook"]
 
 

@@ -59,12 +59,13 @@ def laid_out(fig: Figure) -> Iterator[Bbox]:
         fig.set_layout_engine(engine or "none")
 
 
-def show_with_caption(fig: Figure, caption: str, end: str = "\n") -> None:
+def show_with_caption(picture: Figure | Image, shows: str, caption: str, end: str = "\n") -> None:
     """A figure that is closed already has been shown, as under sliders."""
-    if get_ipython() and plt.fignum_exists(getattr(fig, "number", -1)):
-        display(fig)
-        plt.close(fig)  # Else the end of the cell shows it again.
-    print(textwrap.fill(caption, 110), end=end)
+    if get_ipython() and (isinstance(picture, Image) or plt.fignum_exists(getattr(picture, "number", -1))):
+        display(picture, metadata={"image/png": {"alt": shows or caption}})
+        if isinstance(picture, Figure):
+            plt.close(picture)  # Else the end of the cell shows it again.
+    print(*(textwrap.fill(each, 110) for each in (shows, caption) if each), sep="\n", end=end)
 
 
 def published(notebook: str, grid: str, *, setting: str = "", run: str = "laptop") -> pd.DataFrame:
@@ -91,19 +92,19 @@ def show_published(
         notebook: Its full name, such as "15_fixed_kernel_training".
         figures: Their names, as the notebook gives them to `Report.figure`.
         setting: The one to show, such as "cifar10_eps4of255", if the notebook has several.
-        run: "laptop", "longer" or "full_size".
+        run: "laptop" or "full_size".
         drawn: The last of the figures, as the page has just drawn it from `published`. It gets that one's caption.
     """
     out = _PUBLISHED / run
     record = read_record(Record(notebook, setting).path(out))
-    captions = {row["artifact"]: row["data"] for row in record.artifacts}
+    rows = {row["artifact"]: row for row in record.artifacts}
     for figure in figures:
         name = f"figures/{'_'.join(filter(None, (figure, setting)))}.png"
+        words = rows[name].get("shows", ""), f"Published run. {rows[name]['data']}"
         if drawn is not None and figure == figures[-1]:
-            show_with_caption(drawn, f"Published run. {captions[name]}", end="\n\n")
+            show_with_caption(drawn, *words, end="\n\n")
         elif (out / name).exists():
-            display(Image((out / name).read_bytes(), width=760))
-            print(textwrap.fill(f"Published run. {captions[name]}", 110), end="\n\n")
+            show_with_caption(Image((out / name).read_bytes(), width=760), *words, end="\n\n")
         else:
             print(f"The figure is outputs/published/{run}/{name} in the project's repository.", end="\n\n")
     for row in (each for each in record.claims if each["verdict"] in FINDING_VERDICTS):

@@ -71,22 +71,27 @@ class Report:
         numbers: pd.DataFrame,
         *,
         caption: str,
+        shows: str = "",
         item: Items = "",
         paper: Paper | None = None,
     ) -> None:
-        """Show the figure with its caption, and save it as PNG and PDF, with the plotted numbers as CSV."""
+        """Show the figure with its caption, and save it as PNG and PDF, with the plotted numbers as CSV.
+
+        `shows` is one plain sentence on what the figure shows. It comes before `caption`, and is the alt text.
+        """
         caption = self._captioned(caption)
+        described = f"{shows} {caption}".strip()
         png, pdf, csv = (self._path("figures", name, suffix) for suffix in ("png", "pdf", "csv"))
         with laid_out(fig) as box:
             with atomic(png) as scratch:
-                fig.savefig(scratch, bbox_inches=box, metadata={"Description": caption})
+                fig.savefig(scratch, bbox_inches=box, metadata={"Description": described})
                 scratch.write_bytes(with_palette(scratch.read_bytes()))
             with atomic(pdf) as scratch:
-                fig.savefig(scratch, bbox_inches=box, metadata={"CreationDate": None, "Subject": caption})
+                fig.savefig(scratch, bbox_inches=box, metadata={"CreationDate": None, "Subject": described})
             with atomic(csv) as scratch:
                 _without_formulas(_flat(numbers)).to_csv(scratch, index=False)
-            self._list([png, pdf, csv], paper, item, caption)
-            show_with_caption(fig, caption)
+            self._list([png, pdf, csv], paper, item, caption, shows)
+            show_with_caption(fig, shows, caption)
 
     def table(self, table: pd.DataFrame, name: str, *, caption: str, item: Items = "") -> pd.DataFrame:
         """Save the table as CSV and as a LaTeX `tabular`, and return it to be shown. Only a named index is saved."""
@@ -188,11 +193,11 @@ class Report:
     def _path(self, folder: str, name: str, suffix: str) -> Path:
         return self._out / folder / f"{'_'.join(filter(None, (name, self._record.setting)))}.{suffix}"
 
-    def _list(self, paths: list[Path], paper: Paper | None, item: Items, caption: str) -> None:
+    def _list(self, paths: list[Path], paper: Paper | None, item: Items, caption: str, shows: str = "") -> None:
         self._refresh()
         names = [path.relative_to(self._out).as_posix() for path in paths]
         items = [""] if not item or not self.unedited else [item] if isinstance(item, str) else item
-        about = {"paper": self._owner(paper), "data": caption}
+        about = {"paper": self._owner(paper), "data": caption} | ({"shows": shows} if shows else {})
         kept = [row for row in self._record.artifacts if row["artifact"] not in names]
         self._record.artifacts = kept + [{"artifact": name, "item": each, **about} for name in names for each in items]
         self._record.write(self._out)
