@@ -14,12 +14,13 @@
 # %% [markdown]
 # # What does a kernel look like?
 #
-# A network's tangent kernel says which images it treats as alike when it learns. Numbers say that benign and
-# adversarial training end with different kernels ([notebook 11](11_kernel_evolution.ipynb)). Pictures can say how.
+# A network's tangent kernel says which images the network treats as alike when it learns. *Benign* training uses no
+# attack, and *adversarial* training uses attacked images. [Notebook 11](11_kernel_evolution.ipynb) measures that the
+# two end with different kernels. Pictures can show how the kernels differ.
 #
-# Loo et al. ([arXiv 2210.12030](https://arxiv.org/abs/2210.12030)) draw two kinds: the images that a kernel's leading
-# eigenvectors respond to (Figure 5), and large adversarial perturbations, which show what each model takes to be
-# evidence (Figures 9 to 16). This notebook draws both.
+# Loo et al. ([arXiv 2210.12030](https://arxiv.org/abs/2210.12030)) draw two kinds of picture, and so does this
+# notebook. Figure 5 has the images that a kernel's leading eigenvectors respond to. Figures 9 to 16 have test images
+# after a large attack, which shows what each model takes to be evidence.
 #
 # The defaults are **stand-ins**: shrunken MNIST digits for CIFAR, and a tiny ResNet for ResNet-18. The notebook ends
 # with our larger run on CIFAR-10.
@@ -28,6 +29,7 @@
 from __future__ import annotations
 
 import math
+import textwrap
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -72,7 +74,8 @@ kernel_classes: Count | None = None  # draws them from the first so many classes
 
 # The galleries of adversarial examples.
 gallery_datasets: Several[Dataset] | None = None  # the data sets that get Figures 9 to 16; None is all
-gallery_size: Count = 30  # the first so many test images are attacked
+gallery_size: Count = 30  # the first so many test images are attacked and measured
+shown_images: Count = 8  # at most so many of those are drawn, one of each class
 gallery_eps: Radius = 0.3  # radius of that attack
 test_attack_steps: Count = 20  # its PGD steps
 
@@ -128,7 +131,8 @@ def ingredients(data, eps):
 studies = loo.studies(globals(), ingredients)
 
 # %% [markdown]
-# Pictures cannot be averaged, so all come from the first seed. Of `shown_classes` we draw those that the images have.
+# Pictures cannot be averaged, so all of them come from the first seed. We skip any of `shown_classes` that the data set
+# lacks.
 
 # %%
 (study,) = studies
@@ -151,8 +155,8 @@ if not classes:
 #
 # $$\max_x \; \frac{w \cdot \phi(x)}{\|w\| \, \|\phi(x)\|}.$$
 #
-# `eigenvector_images` climbs this cosine from a grey image, by steps along its gradient's sign. The sign of $u$ is
-# arbitrary, so it also descends.
+# `eigenvector_images` starts from a grey image, and raises this cosine by steps along the sign of its gradient. The
+# sign of $u$ is arbitrary, so the function also makes a second image, which lowers the cosine.
 
 
 # %%
@@ -163,7 +167,8 @@ def leading(study, model, output):
 
 
 # %% [markdown]
-# We try it on the network that benign training ends with. `small()` shortens that training if it is long.
+# We try it on the **benign parent**, the network that benign training ends with. `small()` shortens that training if it
+# is long.
 
 # %% tags=["nbval-ignore-output"]
 case = study.small()
@@ -173,19 +178,26 @@ for ax, image, cosine in zip(plt.subplots(1, 2, figsize=(4, 2.1))[1], top.images
     draw.picture(ax, image, f"cosine {cosine:+.2f}")
 
 # %% [markdown]
-# The left image is where the ascent ended, and the right one where the descent did. At the defaults the first
-# eigenvector responds to a dark field, like the ground that all digits have in common.
+# The left image has the highest cosine that the search found, and the right image has the lowest. At the defaults the
+# first eigenvector responds to a dark field, like the background that all digits have in common.
 #
 # ## Figure 5: the leading eigenvectors
 #
-# We do that for three kernels: the initial one, and those that benign and adversarial training end with. A **grid**
-# calls a function for each combination of its labels. Its table has a row for each eigenvector.
+# We do that for three kernels. The *initial* kernel is that of the untrained network. The *benign* and the
+# *adversarial* kernel are those of the two **parents**, the networks that each training ends with.
+#
+# A **grid** calls a function for each combination of its labels, and returns a table. This table has a row for each
+# eigenvector. It keeps the pictures as bytes, so that its file stays small.
 
 
 # %%
+def as_bytes(images):
+    return np.uint8(np.round(255 * images))
+
+
 def spectrum(study, seed, kernel, output):
     found = leading(study, study.anchor(kernel, seed), output)
-    values = {"rank": range(1, eigenvectors + 1), "eigenvalue": found.eigenvalues, "images": found.images}
+    values = {"rank": range(1, eigenvectors + 1), "eigenvalue": found.eigenvalues, "pixels": as_bytes(found.images)}
     return values | {"highest_cosine": found.cosines[:, 0], "lowest_cosine": found.cosines[:, 1]}
 
 
@@ -203,19 +215,25 @@ cosines
 size = (10 / 3 * len(KERNELS), 0.4 + len(classes) * (0.4 + 6.4 / eigenvectors))
 fig, axes = plt.subplots(len(classes), len(KERNELS), figsize=size)
 for ax, run in zip(axes.flat, spectra.drop_duplicates(["output", "kernel"]).itertuples(), strict=True):
-    both = None if run.diverged else draw.mosaic(np.concatenate(run.arrays["images"].swapaxes(0, 1)), eigenvectors)
-    draw.picture(ax, both, f"Class {run.output}, {run.kernel} kernel")
+    tiles = None if run.diverged else np.concatenate(run.arrays["pixels"].swapaxes(0, 1)) / 255
+    panel = None if run.diverged else draw.mosaic(tiles, eigenvectors)
+    draw.picture(ax, panel, f"Class {run.output}, {run.kernel} kernel")
 fig.suptitle(str(study))
-shows = study.items("Figure 5")
-caption = f"{first.caption('kernel', shows=shows)} Each image takes {image_steps} steps of {image_step_size:g}"
-caption += ", and in the paper 600 of 0.001."
-report.figure(fig, "loo_eigenvectors", cosines.rename(columns={"output": "class"}), caption=caption, item=shows)
+items = study.items("Figure 5")
+caption = (
+    "A panel's columns are the eigenvectors, from the largest eigenvalue down. Its two rows are their two signs. "
+    f"{first.caption('kernel', shows=items)} Each image takes {image_steps} steps of {image_step_size:g}, and in the "
+    "paper 600 of 0.001."
+)
+shows = "The images that a network's tangent kernel responds to most strongly, before training and after it."
+numbers = cosines.rename(columns={"output": "class"})
+report.figure(fig, "loo_eigenvectors", numbers, shows=shows, caption=caption, item=items)
 
 # %% [markdown]
-# At the defaults, the initial kernel responds to pixel noise. It does so alike for every class: the ResNet's last layer
-# starts at zero, so all classes share that kernel. The trained kernels respond to larger structure: the dark field in
-# the first eigenvector, and bars and strokes in the later ones. No digit appears. This network is shallow and averages
-# over positions, so it sees textures and not shapes.
+# At the defaults, the initial kernel responds to pixel noise. Its pictures are the same for every class, because the
+# ResNet's last layer starts at zero, and so all classes share one kernel. The trained kernels respond to larger
+# structure: the dark field in the first eigenvector, and bars and strokes in the later ones. No digit appears. This
+# network is shallow and averages over positions, so it sees textures and not shapes.
 #
 # ## Figures 9 to 16: what fools each model?
 #
@@ -235,12 +253,13 @@ def attacked(study, model):
 
 
 # %% [markdown]
-# The paper calls some of these perturbations *noisy*. To put a number on that, we take the correlation between
-# neighbouring pixels of a perturbation $\delta$, the attacked image less its original, once its mean is taken out:
+# The attack's *change* $\delta$ is the attacked image less its original. The paper calls some of these changes *noisy*.
+# To put a number on that, we subtract the mean from $\delta$, and take the correlation between neighbouring pixels:
 #
 # $$\rho = \frac{\text{mean of } \delta_p \, \delta_q \text{ over neighbours } p, q}{\text{mean of } \delta_p^2}.$$
 #
-# It is near 0 for white noise, near 1 for broad strokes, and $-1$ for a chequered pattern.
+# We call $\rho$ the *smoothness*. It is near 0 for white noise, near 1 for broad strokes, and $-1$ for a
+# chequered pattern.
 
 
 # %%
@@ -252,27 +271,31 @@ def smoothness(delta):
 
 # %% tags=["nbval-ignore-output"]
 chequered, delta = np.indices((1, 8, 8, 1)).sum(axis=0) % 2, attacked(case, benign) - originals(case)[0]
-print(f"Chequered: {smoothness(chequered)[0]:.2f}. Against the benign network: {smoothness(delta).mean():.2f}.")
+print(f"Chequered: {smoothness(chequered)[0]:.2f}. Against the benign parent: {smoothness(delta).mean():.2f}.")
 
 # %% [markdown]
-# The models are those of [notebook 15](15_fixed_kernel_training.ipynb): the two trained networks, or *parents*, and
-# *centered* children that train from zero on a fixed kernel. Figure 9 is the test images themselves.
+# The paper's Figure 9 has the test images themselves, and each later figure attacks one model. The models are those of
+# [notebook 15](15_fixed_kernel_training.ipynb): the two parents, and five **children**. A child keeps one of the three
+# kernels fixed, and trains on it from an output of zero. The *headline child* has the benign kernel and trains against
+# PGD.
 
 # %%
-GALLERIES = {  # The kernel, and the training of the centered model on it. None is the parent itself.
-    "Figure 10": ("initial", "benign"),
-    "Figure 11": ("benign", None),
-    "Figure 12": ("benign", "benign"),
-    "Figure 13": ("benign", "adversarial"),
-    "Figure 14": ("adversarial", None),
-    "Figure 15": ("adversarial", "benign"),
-    "Figure 16": ("adversarial", "adversarial"),
+GALLERIES = {  # A model's name, its kernel, and its training as a child. None is the parent itself.
+    "Figure 10": ("the initial kernel's child", "initial", "benign"),
+    "Figure 11": ("the benign parent", "benign", None),
+    "Figure 12": ("the benign parent's child", "benign", "benign"),
+    "Figure 13": ("the headline child", "benign", "adversarial"),
+    "Figure 14": ("the adversarial parent", "adversarial", None),
+    "Figure 15": ("the adversarial parent's child", "adversarial", "benign"),
+    "Figure 16": ("the adversarial parent's child, trained against PGD", "adversarial", "adversarial"),
 }
-JUDGED = {"Figure 10": "the initial kernel", "Figure 11": "the benign parent", "Figure 14": "the adversarial parent"}
+JUDGED = ["Figure 10", "Figure 11", "Figure 14"]
 
 # %% [markdown]
-# The three `JUDGED` models enter the verdict, so they need every seed. For the others the function returns `None`,
-# which the grid leaves out. Pictures are kept as bytes, so that its table stays small.
+# The three `JUDGED` models enter the verdict, so they need every seed. The other models need only the first seed. For
+# their later seeds the function returns `None`, which the grid leaves out.
+#
+# We measure all the attacked images, and draw only a few: the first image of each class, in the order of the test set.
 
 
 # %%
@@ -280,51 +303,92 @@ def gallery(study, seed, figure):
     if seed != study.seeds[0] and figure not in JUDGED:
         return None
     x, y = originals(study)
-    images, measures = x, {"image": range(len(x)), "label": y}
+    drawn = np.sort(np.unique(y, return_index=True)[1])[:shown_images]
+    images, measures = x, {"image": range(len(x)), "label": y, "drawn": np.isin(range(len(x)), drawn).astype(int)}
     if figure in GALLERIES:
-        kernel, training = GALLERIES[figure]
+        _, kernel, training = GALLERIES[figure]
         parent = study.anchor(kernel, seed)
         images = attacked(study, study.child(parent, "centered", training) if training else parent)
         measures["smoothness"] = smoothness(images - x)
-    return measures | ({"pixels": np.uint8(np.round(255 * images))} if seed == study.seeds[0] else {})
-
-
-# %%
-def name_and_title(figure):
-    if figure not in GALLERIES:
-        return "originals", "The test images"
-    kernel, training = GALLERIES[figure]
-    if training:
-        return f"{kernel}_{training}", f"{training.capitalize()} centered training on the {kernel} kernel"
-    return kernel, f"The {kernel} parent"
-
-
-def show_gallery(figure, rows):
-    (name, title), shows, run = name_and_title(figure), study.items(figure), rows.iloc[0]
-    numbers = rows[["image", "label", "smoothness"] if figure in GALLERIES else ["image", "label"]].convert_dtypes()
-    title += f" (ρ = {rows.smoothness.mean():.2f})" if rows.smoothness.notna().any() else ""
-    fig, ax = plt.subplots(figsize=(7, 0.4 + 0.7 * math.ceil(gallery_size / 10)))
-    draw.picture(ax, None if run.diverged else draw.mosaic(run.arrays["pixels"] / 255, 10), title)
-    caption = f"{first.caption('second stage', shows=shows)} PGD-{test_attack_steps} at radius {gallery_eps:g}."
-    report.figure(fig, f"loo_examples_{name}", numbers, caption=caption, item=shows)
+    return measures | ({"pixels": as_bytes(images[drawn])} if seed == study.seeds[0] else {})
 
 
 # %% tags=["nbval-ignore-output"]
 has_galleries = adversarial_parent and (not gallery_datasets or study.source.dataset in gallery_datasets)
 if has_galleries:
     galleries = report.grid("galleries", gallery, [study], figure=["Figure 9", *GALLERIES])
-    for figure, rows in galleries[galleries.seed == study.seeds[0]].groupby("figure", sort=False):
-        show_gallery(figure, rows)
 
 # %% [markdown]
-# At the defaults, the initial kernel's perturbations are speckle, and those of every trained model are broad patches
-# and stripes. By $\rho$ the two parents are alike.
+# Each row of a gallery is one test image. The original comes first, and then what the attack on each model makes of it.
+# The first gallery also has the change alone, with mid-grey for a pixel that has not moved.
+
+
+# %%
+def strip(rows, original, with_change):
+    if rows.diverged.any():
+        return None
+    images = rows.arrays.iloc[0]["pixels"] / 255
+    change = np.clip(0.5 + 0.4 * (images - original) / gallery_eps, 0, 1)
+    tiles = np.stack([images, change] if with_change else [images], axis=1)
+    return draw.mosaic(np.concatenate(tiles), tiles.shape[1])
+
+
+def draw_gallery(own, figures, with_change):
+    original, columns = own[own.figure == "Figure 9"].arrays.iloc[0]["pixels"] / 255, 2 if with_change else 1
+    count, height, side, _ = original.shape
+    widths = [side] + [columns * (side + 1) - 1] * len(figures)  # In pixels, so that the rows line up.
+    size = (8, 1 + 7.5 * count * (height + 1) / sum(widths))
+    fig, axes = plt.subplots(1, len(widths), figsize=size, width_ratios=widths)
+    draw.picture(axes[0], draw.mosaic(original, 1), "Original")
+    for ax, figure in zip(axes[1:], figures, strict=True):
+        rows, name = own[own.figure == figure], GALLERIES[figure][0].replace("the ", "The ", 1)
+        title = f"{textwrap.fill(name, 20 * columns)}\nsmoothness {rows.smoothness.mean():.2f}"
+        draw.picture(ax, strip(rows, original, with_change), title + "\nattacked image | change" * with_change)
+    return fig
+
+
+# %%
+HOW_TO_READ = (
+    "A parent is a trained network, and a child trains on a fixed kernel. The columns follow the order of the "
+    "paper's figures. Smoothness is the correlation between neighbouring pixels of the attack's change, and is 0 for "
+    "white noise."
+)
+
+
+def show_gallery(name, figures, shows, note, with_change=False):
+    own, items = galleries[galleries.seed == study.seeds[0]], study.items("Figure 9", *figures)
+    numbers = own[own.figure.isin(figures)][["figure", "image", "label", "drawn", "smoothness"]].convert_dtypes()
+    caption = (
+        f"{HOW_TO_READ} It is a mean over {gallery_size} images. The attack is PGD-{test_attack_steps} at radius "
+        f"{gallery_eps:g}. {note} {first.caption('second stage', shows=items)}"
+    )
+    report.figure(draw_gallery(own, figures, with_change), name, numbers, shows=shows, caption=caption, item=items)
+
+
+# %% tags=["nbval-ignore-output"]
+if has_galleries:
+    sentence = "Test images, and what a large attack on each of three models makes of them, beside the change alone."
+    show_gallery("loo_examples", JUDGED, sentence, "Mid-grey means no change.", with_change=True)
+
+# %% [markdown]
+# At the defaults, the change that fools the initial kernel's child is speckle. The changes that fool the two parents
+# are broad patches and stripes, and are about equally smooth.
 #
+# The second gallery has the four children of the parents.
+
+# %% tags=["nbval-ignore-output"]
+if has_galleries:
+    sentence = "Test images, and what a large attack makes of them on four models that train on a fixed kernel."
+    headline = "The headline child is the benign parent's child, trained against PGD."
+    show_gallery("loo_examples_children", [each for each in GALLERIES if each not in JUDGED], sentence, headline)
+
+# %% [markdown]
 # ## Verdict
 #
-# Appendix F sees more noise in the examples from the initial kernel and from the benign parent, and finds those from
-# adversarial training easier to interpret. We judge the noise by the adversarial parent's lead in $\rho$ over each of
-# the two, paired by image. For each seed, that lead has a mean over the images, and a standard error.
+# The paper's Appendix F finds the attacked images of the adversarial parent easier to interpret. It sees more noise in
+# those of two other models: the initial kernel's child and the benign parent. We judge the noise by the adversarial
+# parent's *lead* over each of those two models, which is the difference in $\rho$ on the same image. For each seed, a
+# lead has a mean over the images, and a standard error.
 
 
 # %%
@@ -342,31 +406,32 @@ def in_words(name, lead):
 
 
 # %% [markdown]
-# A lead is *clear* if its mean over the seeds is larger in size than its range over them, and than two standard errors.
-# The finding is reproduced if both leads are clearly positive, and not reproduced if one is clearly negative. A
-# [verdict](../docs/verdicts.md) needs three seeds, and the defaults have one.
+# A lead is *clear* if its mean over the seeds is large in two ways. It must be larger in size than the lead's range
+# over the seeds, and larger than two standard errors. The finding is reproduced if both leads are clearly positive, and
+# not reproduced if one is clearly negative. A [verdict](../docs/verdicts.md) needs three seeds, and the defaults have
+# one.
 
 # %% tags=["nbval-ignore-output"]
-CLAIM = "Perturbations from the initial kernel and the benign parent are noisier than the adversarial parent's"
+CLAIM = "Attacks on the initial kernel's child and on the benign parent are noisier than on the adversarial parent"
 if has_galleries:
-    leads = {JUDGED[figure]: lead_over(figure) for figure in ("Figure 10", "Figure 11")}
+    leads = {GALLERIES[figure][0]: lead_over(figure) for figure in ("Figure 10", "Figure 11")}
     sound = [lead.dropna() for lead in leads.values()]
     sign = min(sign_beyond_spread(lead["mean"], least=2 * lead["sem"].max()) for lead in sound)
     rule = {"supported": sign > 0, "contradicted": sign < 0, "seeds": min(map(len, sound))}
     listed = "; ".join(in_words(name, lead) for name, lead in leads.items())
-    evidence = f"Correlation of neighbours on {gallery_size} images, seed by seed: {listed}."
-    caption = study.caption("second stage")
-    report.finding("Adversarial examples", f"{CLAIM} ({study}).", evidence=evidence, caption=caption, **rule)
+    evidence = f"The adversarial parent's lead in smoothness on {gallery_size} images, seed by seed: {listed}."
+    item = ", ".join(study.items(*JUDGED, stand_in=False)) or "Adversarial examples"
+    report.finding(item, f"{CLAIM} ({study}).", evidence=evidence, caption=study.caption("second stage"), **rule)
 
 # %% [markdown]
 # ## Limits
 #
 # * Smooth is not the same as interpretable, and $\rho$ is our measure, not the paper's. The paper also describes
 #   "block-spiral" artefacts from the benign kernel. We have no measure of those, and give them no verdict.
-# * Clipping to $[0, 1]$ ties a perturbation to the image under it. On MNIST's black background that raises $\rho$ for
+# * Clipping to $[0, 1]$ ties a change to the image under it. On MNIST's black background that raises $\rho$ for
 #   every model alike.
-# * The cosine's gradient, like PGD's on a centered model, does not see ReLU gates flip. The images are local optima of
-#   what it does see, and an ascent can stall near its grey start.
+# * Tangent features jump when a ReLU switches on or off, and the cosine's gradient does not see those jumps. So an
+#   eigenvector's image is only a local optimum, and the search can stall near its grey start.
 # * Figure 5 is in the paper's main text, which we lack, so ours is a **reconstruction**.
 #   * *Seen in the paper:* 600 steps of 0.001 from grey; the list of Figures 9 to 16, their radius of 0.3, and what they
 #     are said to show.
@@ -379,8 +444,8 @@ if has_galleries:
 # ## The published run
 #
 # This is the same notebook at the `laptop` profile, on CIFAR-10. There the adversarial kernel's eigenvectors show broad
-# coloured shapes, where the benign kernel's show finer texture. The two parents' perturbations differ as the paper
-# says. [Further runs](../docs/items.md) add their galleries, and CIFAR-100.
+# coloured shapes, where the benign kernel's show finer texture. The attack on the adversarial parent is the
+# smoothest of the three, as the paper says. [The list of items](../docs/items.md) has the galleries, and CIFAR-100.
 
 # %%
 show_published("16_seeing_the_kernel", "loo_eigenvectors", setting="cifar10_eps4of255")

@@ -39,16 +39,17 @@ _PAPERS_SCALE = {
 }
 
 
-def items(study: Any, *candidates: str) -> list[str]:
+def items(study: Any, *candidates: str, stand_in: bool = True) -> list[str]:
     """Those of the paper's figures and tables, such as "Table 10", that have this study's data set and radius.
 
-    MNIST stands in for all. A study stands for none unless one of the project's notebooks runs it, unedited, on the
-    official images and with the authors' two updates a batch.
+    MNIST stands in for all. A verdict on MNIST judges none of them, so a finding passes `stand_in=False`. A study
+    stands for none unless one of the project's notebooks runs it, unedited, on the official images and with the
+    authors' two updates a batch.
     """
     dataset = study.source.dataset
 
     def matches(datasets: tuple[str, ...], radius: int) -> bool:
-        return dataset == "mnist" or (dataset in datasets and study.in_255ths == radius)
+        return stand_in if dataset == "mnist" else dataset in datasets and study.in_255ths == radius
 
     as_published = is_as_shipped() and study.clean_update and study.source.provenance()["official"]
     return [item for item in candidates if as_published and matches(*_ITEMS[item])]
@@ -87,7 +88,7 @@ def _printed(study: Any, *candidates: str) -> pd.DataFrame:
     """The printed `clean`, `robust` and `distance` of each model, as text. Empty outside the paper's own study."""
     with resources.files("advbias.papers.loo").joinpath("published.csv").open(encoding="utf-8") as file:
         table = pd.read_csv(file, comment="#", dtype=str, keep_default_na=False)
-    own = [] if study.source.dataset == "mnist" else items(study, *candidates)
+    own = items(study, *candidates, stand_in=False)
     return table[("Table " + table.table).isin(own)].drop(columns="table").set_index("model")
 
 
