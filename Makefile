@@ -36,7 +36,8 @@ lint: setup
 # OPTIONS go to JupyterLab, as in OPTIONS="--no-browser --port 9000". In a container, root is often the only user.
 lab: setup
 	$(BIN)/jupyter lab --allow-root --LabApp.default_url=/lab/tree/notebooks/00_start_here.ipynb \
-	  --ServerApp.jpserver_extensions nbclassic=False $(OPTIONS)
+	  --ServerApp.jpserver_extensions nbclassic=False \
+	  --ContentsManager.pre_save_hook=advbias.cli.pairs.keep_python_version $(OPTIONS)
 
 # A static book of the notebooks as they were last executed, the docs, and the runs in outputs/published.
 site: setup

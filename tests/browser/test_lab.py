@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import secrets
 import shutil
 import signal
@@ -183,3 +184,16 @@ def test_it_opens_on_the_first_notebook_and_an_edit_of_either_file_reaches_the_o
     retype_first_parameter(page, line := "qs: Several[Exponent] = [4]  # the adversary's norms")
     page.keyboard.press("ControlOrMeta+s")
     eventually(page, lambda: in_step(script, line))
+
+
+def test_opening_a_notebook_and_saving_it_unedited_changes_no_file(lab, page, script):
+    """JupyterLab saves by itself after two minutes. The notebook is from another Python, as most readers' are."""
+    notebook = script.with_suffix(".ipynb")
+    notebook.write_text(re.sub(r'"version": "3\.[\d.]+"', '"version": "3.11.0"', notebook.read_text("utf-8")), "utf-8")
+    script.touch()
+    before, written = [each.read_text("utf-8") for each in (script, notebook)], script.stat().st_mtime_ns
+    page.goto(lab(f"lab/tree/notebooks/{NAME}.ipynb"))
+    wait_until_idle(page)
+    menu(page, "File", "Save Notebook")
+    eventually(page, lambda: script.stat().st_mtime_ns > written and in_step(script, "qs"))
+    assert [each.read_text("utf-8") for each in (script, notebook)] == before

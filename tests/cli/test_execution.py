@@ -14,6 +14,7 @@ import jupytext
 import nbformat
 import psutil
 import pytest
+from bs4 import BeautifulSoup
 from click.testing import CliRunner
 from nbclient.exceptions import CellTimeoutError
 from papermill.cli import papermill
@@ -230,3 +231,22 @@ def test_papermill_and_nbval_tell_an_edit_alike(project):
         project.notebook("01_a", here, ask.format(1), "x = 2", ask.format(2), checked=True)
         assert project.advbias("run").exit_code == 0 and project.printed("01_a") == "True 1\nFalse 2\n"
         assert set(nbval(project.out / "notebooks/01_a.ipynb")) == {"PASSED"}
+
+
+def test_a_figures_sentence_is_its_caption_and_alt_text_and_the_page_links_to_its_own_execution(project):
+    imports = "import matplotlib.pyplot as plt, pandas as pd\nfrom advbias.notebook import Report"
+    draws = "report.figure(plt.subplots()[0], 'f', pd.DataFrame(), shows='<b>', caption='c')"
+    project.notebook(
+        "03_c",
+        imports,
+        "report = Report('03_c', out, setting=dataset)",
+        draws,
+        parameters='dataset: Dataset = "mnist"\nout: Folder = Path("o")',
+    )
+    assert project.advbias("run 03 -p dataset cifar10,mnist").exit_code == 0
+    figures = BeautifulSoup((project.out / "figures.html").read_bytes(), "html.parser")("figure")
+    for figure, dataset in zip(figures, ("cifar10", "mnist"), strict=True):
+        assert figure.img["alt"] == "<b>" and "<b>" in figure.figcaption.text
+        assert figure.figcaption.a["href"] == f"notebooks/03_c-{dataset}.ipynb"
+        assert '"alt": "<b>"' in (project.out / figure.figcaption.a["href"]).read_text(encoding="utf-8")
+    assert {row["shows"] for row in project.rows("index.csv")} == {"<b>"}

@@ -154,7 +154,7 @@ def test_a_format_1_folder_opens(project):
     figure = {"artifact": "figures/loss.png", "item": "Figure 1a", "data": "Four points", "shows": ""}
     claim = {"item": "Lemma 3.1", "claim": "γ > 0", "verdict": "holds", "evidence": "true at 4 points"}
     assert project.rows("index.csv")[-1] == about | figure and project.rows("claims.csv")[-1] == about | claim
-    assert (project.out / "index.csv").read_text().startswith("artifact,paper,item,notebook,data\n")
+    assert (project.out / "index.csv").read_text().startswith("artifact,paper,item,notebook,data,shows\n")
     assert (project.out / "claims.csv").read_text().startswith("paper,item,claim,verdict,evidence,notebook\n")
 
 
@@ -195,19 +195,3 @@ def test_the_page_marks_results_that_are_older_than_a_failed_run(project):
     project.advbias("run 02 -p dataset cifar10")
     project.advbias("run 02 -p fail mnist")
     assert "did not finish" in (project.out / "figures.html").read_text(encoding="utf-8")
-
-
-def test_a_figures_sentence_is_its_caption_and_alt_text_and_the_page_links_to_its_own_execution(project):
-    draws = "import matplotlib.pyplot as plt, pandas as pd\nfrom advbias.notebook import Report\n"
-    draws += (
-        "Report('03_c', out, setting=dataset).figure(plt.figure(), 'f', pd.DataFrame(), shows='Two <b>.', caption='c')"
-    )
-    project.notebook("03_c", draws, parameters='dataset: Dataset = "mnist"\nout: Folder = Path("o")')
-    assert project.advbias("run 03 -p dataset mnist,cifar10").exit_code == 0
-    page = BeautifulSoup((project.out / "figures.html").read_bytes(), "html.parser")
-    assert len(page("figure")) == 2
-    for figure, dataset in zip(page("figure"), ("cifar10", "mnist"), strict=True):
-        assert figure.img["alt"] == "Two <b>." and "Two <b>." in figure.figcaption.text
-        executed = (project.out / figure.figcaption.a["href"]).read_text(encoding="utf-8")
-        assert figure.figcaption.a["href"] == f"notebooks/03_c-{dataset}.ipynb" and '"alt": "Two <b>."' in executed
-    assert {row["shows"] for row in project.rows("index.csv")} == {"Two <b>."}

@@ -4,12 +4,15 @@ import hashlib
 import json
 import re
 from base64 import b64decode, b64encode
+from contextlib import suppress
 from difflib import SequenceMatcher
 from pathlib import Path
+from typing import Any
 
 import click
 import jupytext
 import nbformat
+from jupytext.config import load_jupytext_config
 from nbclient import NotebookClient
 from nbformat import NotebookNode
 
@@ -73,6 +76,9 @@ def refuse_edits(script: Path, *, even_stale: bool = False) -> None:
 def rebuild(script: Path) -> None:
     """Execute the script into its `.ipynb`, with no timings or random cell names, so that diffs show only substance."""
     notebook = built_from(script)
+    if settings := load_jupytext_config(str(script)):  # As JupyterLab would save it.
+        filters = ("cell_metadata_filter", "notebook_metadata_filter")
+        notebook.metadata.jupytext = {name: getattr(settings, name) for name in filters}
     for number, cell in enumerate(notebook.cells):
         cell.id = f"cell-{number}"
     NotebookClient(notebook, kernel_manager_class=ThisInterpreter, record_timing=False, **PATIENCE).execute()
@@ -97,6 +103,14 @@ def _joined(outputs: list[NotebookNode]) -> list[NotebookNode]:
     stderr = "".join(each.text for each in outputs if each.get("name") == "stderr")
     errors = re.sub(r".*\r(?!\n)", "", re.sub(r"\n+\r.*?(\x1b\[A)+", "", stderr))
     return joined + [nbformat.v4.new_output("stream", name="stderr", text=errors)] * bool(errors.strip())
+
+
+def keep_python_version(model: dict[str, Any], path: str, contents_manager: Any, **_: object) -> None:
+    """Jupyter's hook before a save. Merely opening a notebook notes the reader's Python in it, which is no edit."""
+    if model["type"] == "notebook":
+        with suppress(OSError, ValueError, KeyError):  # A new or damaged file has nothing to keep.
+            saved = json.loads(Path(contents_manager.root_dir, path).with_suffix(".ipynb").read_bytes())
+            model["content"]["metadata"]["language_info"] = saved["metadata"]["language_info"]
 
 
 @click.command()

@@ -17,7 +17,7 @@ from advbias.notebook.watching import declared_beside, history, is_constant, mis
 _CHECKED = "_advbias_checked"  # Kept in the notebook's namespace, so that a reset forgets it too.
 
 
-class ParameterError(ValueError):
+class ParameterError(types.InputError):
     """A parameter is unknown, or its value does not fit its type."""
 
 
@@ -63,6 +63,7 @@ def check_parameters(namespace: dict[str, Any]) -> None:
     A misspelt parameter is refused.
 
     Example:
+        >>> from advbias import notebook
         >>> cell = {"__annotations__": {"eps": "Radius"}, "eps": "1/4"}
         >>> notebook.check_parameters(cell)
         >>> cell["eps"]

@@ -15,6 +15,14 @@ from pydantic import AfterValidator, BeforeValidator, Field
 PUBLISHED = "outputs/published"
 
 
+class InputError(ValueError):
+    """What a notebook was given is wrong, and the message says why."""
+
+    def _render_traceback_(self) -> list[str]:
+        """Jupyter shows this in place of the frames, which are ours and would bury the message."""
+        return [f"{type(self).__name__}: {self}"]
+
+
 def _number(value: Any) -> Any:
     if isinstance(value, bool):
         raise ValueError("expected a number")

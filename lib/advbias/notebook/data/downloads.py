@@ -6,6 +6,8 @@ from pathlib import Path
 
 import requests
 
+from advbias.notebook.types import InputError
+
 _RETRIES = 3
 
 
@@ -60,7 +62,7 @@ UNPACKED = {
 }
 
 
-class DataError(ValueError):
+class DataError(InputError):
     """A data file is missing, damaged or not the one that was asked for."""
 
 

@@ -44,6 +44,7 @@ def iris() -> Table:
     """Edgar Anderson's measurements of two species of iris, in centimetres, as Fisher (1936) printed them.
 
     Example:
+        >>> from advbias import notebook
         >>> notebook.iris().X.shape
         (100, 4)
     """
@@ -84,6 +85,8 @@ def read_table(
         separator: The character between the cells of a text file, or "tab" or "space".
 
     Example:
+        >>> import pandas as pd
+        >>> from advbias import notebook
         >>> pd.DataFrame({"mass": [2.5, 0.5], "kind": ["dog", "cat"]}).to_csv("pets.csv", index=False)
         >>> table = notebook.read_table("pets.csv", "kind")
         >>> table.X.tolist(), table.y.tolist(), table.classes
