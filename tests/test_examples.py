@@ -1,8 +1,7 @@
-"""The examples in the docstrings, run after the imports that the package's docstring names."""
+"""The examples in the docstrings. Each runs in an empty namespace and an empty folder, as if pasted alone."""
 
 import doctest
 import inspect
-import re
 
 import pytest
 
@@ -10,7 +9,6 @@ import advbias
 from advbias import notebook
 from advbias.papers import li, loo
 
-IMPORTS = "\n".join(re.findall(r"`((?:import|from) [^`]+)`", advbias.__doc__))
 DOCSTRINGS = {
     f"{module.__name__}.{name}": getattr(module, name).__doc__ or ""
     for module in (advbias, notebook, notebook.draw, li, loo)
@@ -28,8 +26,6 @@ def test_every_function_of_the_library_has_an_example():
 @pytest.mark.parametrize("name", EXAMPLES)
 def test_an_example_prints_what_it_shows(name, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    namespace = {}
-    exec(IMPORTS, namespace)
-    example = doctest.DocTestParser().get_doctest(DOCSTRINGS[name], namespace, name, None, 0)
+    example = doctest.DocTestParser().get_doctest(DOCSTRINGS[name], {}, name, None, 0)
     assert any(line.want for line in example.examples)
     assert doctest.DocTestRunner(verbose=False).run(example).failed == 0

@@ -112,6 +112,7 @@ def robust_accuracy(
         progress: Show a progress bar once a minute has passed.
 
     Example:
+        >>> import advbias, jax, numpy as np
         >>> model, x = lambda x: x[:, 0] - 0.5, np.array([[0.1], [0.55]])  # 0.4 and 0.05 from the boundary.
         >>> audit = advbias.robust_accuracy(model, x, [0, 1], eps=0.1, norm=2, key=jax.random.key(0), queries=10)
         >>> audit.clean, audit.worst_case

@@ -47,6 +47,7 @@ def robustness_curve(
     the radius through a parameter `eps`, even if that has a default or is bound: `attack(model, x, y, key, eps)`.
 
     Example:
+        >>> import advbias, jax, numpy as np
         >>> model, x = lambda x: x[:, 0] - 0.5, np.array([[0.1], [0.55]])  # 0.4 and 0.05 from the boundary.
         >>> options = {"norm": 2, "key": jax.random.key(0), "queries": 10}
         >>> print(advbias.robustness_curve(model, x, [0, 1], radii=[0, 0.1, 0.45], **options).worst_case)

@@ -69,6 +69,7 @@ def pgd(
             By default the cross-entropy.
 
     Example:
+        >>> import advbias, numpy as np
         >>> model, x = lambda x: x[:, 0] - x[:, 1], np.array([[0.5, 0.5]])
         >>> print(advbias.pgd(model, x, [0], eps=0.25, norm=np.inf, steps=3, step_size=0.1))  # The best corner.
         [[0.75 0.25]]

@@ -62,6 +62,7 @@ def eigenvector_images(
         `.eigenvalues`, of shape (count,); `.images`, (count, 2, ...); and `.cosines`, (count, 2).
 
     Example:
+        >>> import advbias, jax.numpy as jnp, numpy as np
         >>> x = np.diag([2.0, 1.0])  # With a linear model, g(z) = z and the kernel is diag(4, 1).
         >>> top = advbias.eigenvector_images(lambda w, x: x @ w, jnp.ones((2, 1)), x, output=0, count=1)
         >>> print(top.eigenvalues.round(3), top.images[0, 0].round(1))

@@ -49,6 +49,7 @@ def empirical_ntk(
         progress: Show a progress bar once the job has taken a minute.
 
     Example:
+        >>> import advbias, jax.numpy as jnp, numpy as np
         >>> x = np.array([[1.0, 0.0], [1.0, 2.0]])
         >>> advbias.empirical_ntk(lambda w, x: x @ w, jnp.ones(2), x).tolist()  # A linear model has x·xᵀ.
         [[1.0, 1.0], [1.0, 5.0]]
@@ -85,6 +86,7 @@ def kernel_routes(
     Where "positions" would round badly on some inputs, those go by "gradients".
 
     Example:
+        >>> import advbias, jax.numpy as jnp, numpy as np
         >>> params = {"w": jnp.ones((64, 64)), "b": jnp.ones(64)}
         >>> advbias.kernel_routes(lambda p, x: x @ p["w"] + p["b"], params, np.ones((8, 64)))
         {'b': 'whole', 'w': 'positions'}

@@ -27,6 +27,7 @@ def kernel_margin(k: ArrayLike, y: ArrayLike) -> KernelMargin:
     `k` has the shape (n, n), and `y` and the result's `.coefficients` have (n,).
 
     Example:
+        >>> from advbias.papers import li
         >>> print(f"{li.kernel_margin([[25, -25], [-25, 25]], [1, -1]).margin:.3f}")  # The kernel of ±(3, 4).
         5.000
     """

@@ -17,6 +17,7 @@ def kernel_distance(k1: ArrayLike, k2: ArrayLike) -> float:
     inputs with themselves are. Between other matrices, such as kernels of two sets of inputs, it can reach 2.
 
     Example:
+        >>> import advbias, numpy as np
         >>> round(advbias.kernel_distance(np.eye(4), np.ones((4, 4))), 3)  # 1 - 4/(2·4)
         0.5
     """
@@ -35,6 +36,7 @@ def kernel_velocity(kernels: Any, epochs: ArrayLike) -> np.ndarray:
     quadratic in small changes, so velocities can be compared only on one grid of epochs.
 
     Example:
+        >>> import advbias, numpy as np
         >>> print(advbias.kernel_velocity([np.eye(4), np.ones((4, 4))], epochs=[0, 2]).round(3))  # 0.5 in 2 epochs.
         [0.25]
     """
@@ -57,6 +59,7 @@ def kernel_specialization(class_kernels: ArrayLike, y: ArrayLike) -> np.ndarray:
     `numpy.nanmean(M.diagonal())`.
 
     Example:
+        >>> import advbias, numpy as np
         >>> own_class_only = np.array([np.diag([1.0, 0.0]), np.diag([0.0, 1.0])])
         >>> advbias.kernel_specialization(own_class_only, [0, 1]).round(3).tolist()
         [[2.0, 0.0], [0.0, 2.0]]
@@ -83,6 +86,7 @@ def effective_rank(k: ArrayLike) -> float:
     Eigenvalues that rounding has pushed below zero count as zero.
 
     Example:
+        >>> import advbias, numpy as np
         >>> round(advbias.effective_rank(np.diag([5.0, 5.0, 0.0])), 3)
         2.0
     """

@@ -42,6 +42,7 @@ def ntk_operator(
         memory_gb: A bound on the working arrays, beyond the inputs, the vectors and the result.
 
     Example:
+        >>> import advbias, jax.numpy as jnp, numpy as np
         >>> k = advbias.ntk_operator(lambda w, x: x @ w, jnp.ones(2), np.array([[1.0, 0.0], [1.0, 2.0]]))
         >>> print(k @ np.ones(2))  # The row sums of x·xᵀ.
         [2. 6.]

@@ -43,6 +43,7 @@ def kernel_predict(
         The predictions, (m,) or (m, C).
 
     Example:
+        >>> import advbias
         >>> print(advbias.kernel_predict([[3.0]], [8.0], [[1.0]], ridge=1).round(3))  # 1·8/(3 + 1)
         [2.]
     """

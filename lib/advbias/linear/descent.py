@@ -80,6 +80,7 @@ def gdat(
         `.intercept` of shape (k,).
 
     Example:
+        >>> import advbias, numpy as np
         >>> theta = advbias.gdat([[4, 5], [-4, -5]], [1, -1], c=1, q=np.inf, step_size=0.001, steps=1000).theta[-1]
         >>> print((theta / np.linalg.norm(theta)).round(2))  # Along (4, 5) - (1, 1), as the robust SVM is.
         [0.6 0.8]
@@ -168,6 +169,7 @@ def log_spaced(steps: int, points: int = 200) -> np.ndarray:
     """At most `points` iterations from 1 to `steps`, evenly spread on a log axis.
 
     Example:
+        >>> from advbias.papers import li
         >>> print(li.log_spaced(1000, points=4))
         [   1   10  100 1000]
     """

@@ -31,6 +31,7 @@ def max_margin(X: ArrayLike, y: ArrayLike, q: float = 2, *, intercept: bool = Fa
         `UncertifiedMarginWarning` says so.
 
     Example:
+        >>> import advbias
         >>> best = advbias.max_margin([[3, 4], [-3, -4]], [1, -1])
         >>> print(f"{best.margin:.3f}", best.direction.round(3))
         5.000 [0.6 0.8]
@@ -62,6 +63,7 @@ def robust_svm(X: ArrayLike, y: ArrayLike, *, c: float, q: float, intercept: boo
         GDAT. `.ceiling` is the dual bound on the margin, which is checked as in `max_margin`.
 
     Example:
+        >>> import advbias, numpy as np
         >>> best = advbias.robust_svm([[4, 5], [-4, -5]], [1, -1], c=1, q=np.inf)
         >>> print(f"{best.margin:.3f}", best.direction.round(3))  # The square's nearest corner is (3, 4).
         5.000 [0.6 0.8]

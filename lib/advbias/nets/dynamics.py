@@ -23,6 +23,7 @@ def linearized(f: Forward, anchor: Params) -> Partial:
     `params` is shaped like `anchor`. `g` takes the same `x` as `f`, such as (n, ...), and gives outputs of f's shape.
 
     Example:
+        >>> import advbias, jax.numpy as jnp
         >>> g = advbias.linearized(lambda w, x: w**2 * x, 1.0)
         >>> print(g(2.0, jnp.ones(1)))  # 1 + 2·(2 - 1), where f gives 4.
         [3.]
@@ -37,6 +38,7 @@ def centered(f: Forward, anchor: Params) -> Partial:
     gives a `g` of the same form, whose new state is that of the anchor's own pass.
 
     Example:
+        >>> import advbias, jax.numpy as jnp
         >>> g = advbias.centered(lambda w, x: w**2 * x, 1.0)
         >>> print(g(2.0, jnp.ones(1)))  # 2·(2 - 1)
         [2.]

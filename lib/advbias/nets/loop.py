@@ -38,6 +38,8 @@ def cross_entropy(logits: jax.Array, y: jax.Array) -> jax.Array:
     """The mean over a batch, for logits of shape (n, classes) and class indices.
 
     Example:
+        >>> import jax.numpy as jnp
+        >>> from advbias.papers import loo
         >>> print(f"{loo.cross_entropy(jnp.zeros((1, 2)), jnp.array([0])):.3f}")  # log 2
         0.693
     """

@@ -22,6 +22,7 @@ def centered_surrogate(f: Forward, anchor: Params, h: float) -> Partial:
     For a linearized model, add f(anchor, x). `params` is shaped like `anchor`, and `x` and the outputs as for `f`.
 
     Example:
+        >>> import advbias, jax.numpy as jnp
         >>> g = advbias.centered_surrogate(lambda w, x: w**3 * x, 1.0, h=0.5)
         >>> print(g(2.0, jnp.ones(1)))  # 1.5³ - 0.5³, where the centered model gives 3.
         [3.25]
@@ -51,6 +52,7 @@ def soft_gate_relu(x: jax.Array, slope: float = 5.0) -> jax.Array:
     The input gradient of those two then includes a smoothed share of each nearby jump.
 
     Example:
+        >>> import advbias, jax
         >>> gate = jax.grad(advbias.soft_gate_relu)
         >>> print(gate(2.0), jax.grad(gate)(0.0))  # The ReLU's own gate, and slope/4.
         1.0 1.25

@@ -66,6 +66,7 @@ def train(
         progress: Show a bar with the time left, once training has taken ten seconds.
 
     Example:
+        >>> import advbias, jax, numpy as np, optax
         >>> f, loss = lambda w, x: w * x, lambda outputs, y: ((outputs - y) ** 2).mean()
         >>> options = {"optimizer": optax.sgd(0.25), "epochs": 2, "key": jax.random.key(0)}
         >>> print(advbias.train(f, 0.0, np.ones(1), np.array([0.5]), loss=loss, **options).params)  # Halfway, twice.

@@ -17,6 +17,7 @@ class Inequality:
     """`lhs ≤ rhs + tolerance` at every point. `name` says in a few words what is compared.
 
     Example:
+        >>> from advbias import notebook
         >>> notebook.Inequality("2x ≤ x² + 2", lhs=[2, 4], rhs=[3, 6])
         2x ≤ x² + 2: true at 2 points, tightness 0.67
     """

@@ -34,6 +34,7 @@ def sign_beyond_spread(differences: Any, least: float) -> int:
     There is one difference for each seed, and a NaN stands for a diverged run. That decides nothing, nor do too few.
 
     Example:
+        >>> from advbias import notebook
         >>> notebook.sign_beyond_spread([4, 5, 6], least=1), notebook.sign_beyond_spread([1, 5, 9], least=1)
         (1, 0)
     """
@@ -92,6 +93,8 @@ def contrast(points: Any, published: float = math.nan) -> Contrast:
     images that differ, so their variance is taken with one more win and one more loss, after Bonett and Price.
 
     Example:
+        >>> import numpy as np
+        >>> from advbias import notebook
         >>> lead = notebook.contrast(np.tile([100, 0, 0, 0], (3, 50)))  # Three seeds win one image in four.
         >>> lead.mean, lead.sign
         (25.0, 1)
@@ -114,6 +117,7 @@ def interval(percent: float, images: int) -> tuple[float, float]:
     """Clopper and Pearson's 95% interval of an accuracy in percent, for the choice of so many test images.
 
     Example:
+        >>> from advbias import notebook
         >>> print("{:.1f} to {:.1f}".format(*notebook.interval(0, 100)))
         0.0 to 3.6
     """

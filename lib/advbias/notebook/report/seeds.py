@@ -9,6 +9,8 @@ def summarise(runs: pd.DataFrame, labels: Sequence[str], formats: Mapping[str, s
     """Each measure as the text `mean ± std` over seeds, with n - 1 in the variance, and the number of `runs`.
 
     Example:
+        >>> import pandas as pd
+        >>> from advbias import notebook
         >>> runs = pd.DataFrame({"model": "parent", "diverged": False, "clean": [70, 80, 90]})
         >>> notebook.summarise(runs, ["model"], {"clean": ".0f"}).loc["parent"].to_dict()
         {'clean': '80 ± 10', 'runs': '3'}

@@ -72,6 +72,7 @@ def published(notebook: str, grid: str, *, setting: str = "", run: str = "laptop
     """A grid's table from a run in `outputs/published`, as `Report.grid` returned it, with its per-image outcomes.
 
     Example:
+        >>> from advbias import notebook
         >>> runs = notebook.published("15_fixed_kernel_training", "runs", setting="cifar10_eps4of255")
         >>> sorted(set(runs.seed)), runs.arrays[0]["robust"].shape
         ([0, 1, 2], (512,))

@@ -105,6 +105,8 @@ def scores(runs: pd.DataFrame, measure: str, **labels: Any) -> pd.DataFrame:
     `labels` pick the model among the `runs` of a grid. Subtract two such tables, and `contrast` judges the difference.
 
     Example:
+        >>> import numpy as np, pandas as pd
+        >>> from advbias import notebook
         >>> row = {"model": "parent", "seed": 0, "diverged": False, "arrays": {"clean": np.array([True, False])}}
         >>> print(notebook.scores(pd.DataFrame([row]), "clean", model="parent").to_numpy())
         [[100.   0.]]

@@ -44,7 +44,9 @@ class Store:
     a warning. A `label` is for people, and is no part of the key.
 
     Example:
-        >>> store = notebook.Store(__import__("tempfile").mkdtemp())
+        >>> import tempfile, jax.numpy as jnp, numpy as np
+        >>> from advbias import notebook
+        >>> store = notebook.Store(tempfile.mkdtemp())
         >>> print(store.call(jnp.sum, np.ones(3), label="three"), store.entries().label.tolist())
         3.0 ['three']
     """

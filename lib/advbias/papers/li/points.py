@@ -15,6 +15,8 @@ def four_points() -> tuple[np.ndarray, np.ndarray]:
     """X and y of the experiments in Section 4 of Li et al.
 
     Example:
+        >>> import advbias
+        >>> from advbias.papers import li
         >>> print(f"{advbias.max_margin(*li.four_points()).margin:.3f}")  # Each y·x lies at height 1.
         1.000
     """

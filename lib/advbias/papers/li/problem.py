@@ -104,6 +104,8 @@ def direction_error(theta: np.ndarray, u: np.ndarray) -> np.ndarray:
     """1 - cos of the angle between θ and u, as half a squared distance: the subtraction would lose every digit.
 
     Example:
+        >>> import numpy as np
+        >>> from advbias.papers import li
         >>> print(li.direction_error(np.array([3.0, 4.0]), np.array([0.0, 1.0])).round(3))  # 1 - 4/5
         0.2
     """

@@ -34,6 +34,7 @@ def studies(parameters: Mapping[str, Any], ingredients: Callable[..., Mapping[st
     `Images` of your own may take its place.
 
     Example:
+        >>> from advbias.papers import loo
         >>> (study,) = loo.studies({"eps": 0.2, "epochs": 1})
         >>> study.name, str(study.net)
         ('mnist_eps0.2', 'ResNet-6 of width 8')
