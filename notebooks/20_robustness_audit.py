@@ -14,18 +14,19 @@
 # %% [markdown]
 # # Is the robustness of centered networks real?
 #
-# Loo et al. ([arXiv 2210.12030](https://arxiv.org/abs/2210.12030)) report 76.1% robust accuracy for a centered network,
-# far above ordinary adversarial training. They claim this for one attack alone, projected gradient descent (PGD), and
-# their Appendix E reports an oddity: examples made on *other* networks hurt a centered one more than its own do. They
-# leave its cause open. We offer an answer: **gradient masking**, where an attack fails because the gradient misleads
-# it, and not because no adversarial example exists.
+# Loo et al. ([arXiv 2210.12030](https://arxiv.org/abs/2210.12030)) report a centered network that gets 76.1% of
+# attacked images right, far more than adversarial training achieves. We infer that this **headline child** is a benign
+# parent's child, trained against projected gradient descent (PGD). The authors claim its robustness for PGD alone.
+# Their Appendix E reports an oddity, and leaves its cause open: examples made on *other* networks hurt a centered one
+# more than its own do. We offer an answer: **gradient masking**. PGD fails because the gradient misleads it, and not
+# because no adversarial example exists.
 #
 # This notebook goes past the paper. It shows the mechanism in one neuron, and attacks the models of
 # [notebook 15](15_fixed_kernel_training.ipynb) in ways that get round it. Then it runs three controls, and asks how
 # much robustness a fixed kernel supports when it is trained against the better attack.
 #
 # The defaults are **stand-ins**: shrunken MNIST digits for CIFAR, and a tiny ResNet for ResNet-18. The notebook ends
-# with our larger run on CIFAR-10, and [notebook 25](25_scale.ipynb) audits the paper's own network.
+# with our runs on CIFAR-10, one of them on the paper's network.
 
 # %%
 from __future__ import annotations
@@ -75,7 +76,7 @@ dataset: Dataset = "mnist"  # mnist, cifar10 or cifar100
 eps: Radius | None = None  # attack radius; None is 0.1 for MNIST and 4/255 for CIFAR
 seeds: Several[Seed] = [0]  # each draws the weights, the batches and the attacks; a verdict needs three
 queries: Count = 100  # points that Square tries for each image
-best_only: bool = False  # audit the paper's best recipe alone, and leave out every other model
+headline_only: bool = False  # audit the headline child alone, and leave out every other model
 
 # The audit.
 test_size: Count = 64  # test images, all of them attacked
@@ -177,8 +178,9 @@ print("Own slope {:.2f}, through soft gates {:.2f}, of the central difference {:
 # ## The ingredients
 #
 # The **study** is that of notebook 15: the images, the network, the optimizers and the attacks, for one radius
-# $\varepsilon$. Its `test_attack` is the paper's PGD: $n$ steps of size $2\varepsilon/n$ from a random start, of which
-# only the last counts. [Your own ingredients](../docs/ingredients.md) shows how to put in another network or images.
+# $\varepsilon$. Its `test_attack` is PGD as in the paper: $n$ steps of size $2\varepsilon/n$ from a random start, of
+# which only the last counts. [Your own ingredients](../docs/ingredients.md) shows how to put in another network or
+# images.
 
 
 # %% tags=["ingredients"]
@@ -223,7 +225,7 @@ def surrogates(study, child):
 
 
 # %% [markdown]
-# We try each step on the paper's best recipe: a benign parent, and a centered child that trains against PGD.
+# We try each step on the headline child: a benign parent, and a centered child that trains against PGD.
 # `small()` keeps the study's first seed, and shortens a long training.
 
 # %% tags=["nbval-ignore-output"]
@@ -303,21 +305,21 @@ def full_audit(study, model):
 # %% [markdown]
 # ## Every case
 #
-# A model's name is its fixed kernel and what it trains against. We audit notebook 15's six children, and the ordinary
-# adversarially trained network. To these we add a child on each kernel that trains against PGD through soft gates. We
-# also add two **twins**, in which the smooth SiLU, $z\,\sigma(z)$, replaces each ReLU: one of the paper's best recipe,
-# and one of benign training on the adversarial kernel.
+# A model's name is its fixed kernel and what it trains against. We audit notebook 15's six children, and the
+# adversarial parent itself. To these we add a child on each kernel that trains against PGD through soft gates. We also
+# add two **twins**, in which the smooth SiLU, $z\,\sigma(z)$, replaces each ReLU: one of the headline child, and one of
+# the adversarial parent's child, which has benign training.
 
 # %%
 KERNELS, TRAININGS = ["initial", "benign", "adversarial"], ["benign", "PGD", "soft gates"]
-ORDINARY, BEST, INHERITED = ("none", "PGD"), ("benign", "PGD"), ("adversarial", "benign")
-TWINS = {BEST: ("benign, SiLU", "PGD"), INHERITED: ("adversarial, SiLU", "benign")}
-if best_only:
-    MODELS = [BEST]
+ADVERSARIAL, HEADLINE, INHERITED = ("none", "PGD"), ("benign", "PGD"), ("adversarial", "benign")
+TWINS = {HEADLINE: ("benign, SiLU", "PGD"), INHERITED: ("adversarial, SiLU", "benign")}
+if headline_only:
+    MODELS = [HEADLINE]
 elif study.smooth:
-    MODELS = [ORDINARY, *product(KERNELS, TRAININGS), *TWINS.values()]
+    MODELS = [ADVERSARIAL, *product(KERNELS, TRAININGS), *TWINS.values()]
 else:
-    MODELS = [ORDINARY, *product(KERNELS, TRAININGS[:2])]
+    MODELS = [ADVERSARIAL, *product(KERNELS, TRAININGS[:2])]
     print("The network has no ReLU, so we skip the twins, the soft gates and the hypotheses about them.")
 
 # %% [markdown]
@@ -359,7 +361,7 @@ LABELS = ["fixed kernel", "trained against"]
 
 
 def surviving(run, pattern):
-    faced = run.filter(regex=pattern).dropna().index  # The ordinary network has no surrogates, and a twin no gates.
+    faced = run.filter(regex=pattern).dropna().index  # The adversarial parent has no surrogates, and a twin no gates.
     return 100 * np.all([run.arrays[name] for name in faced], axis=0).mean() if len(faced) else math.nan
 
 
@@ -397,33 +399,33 @@ report.table(fixed_kernel_table(audits, study.test_size), "audit_fixed_kernels",
 # %% [markdown]
 # Accuracies are in percent. `robust` is that under PGD, as in notebook 15, and `signs` counts the warnings of masking.
 #
-# At the defaults, the paper's best recipe gains much under PGD, and next to none of that survives the audit. Even
-# Square, a blind search with a small budget, beats the white-box attacks on it. The adversarial kernel is different:
-# most of its robustness is still there. But PGD overstates it too, and in the worst case its lead over the ordinary
-# network is gone.
+# At the defaults, the headline child gains much under PGD, and next to none of that survives the audit. Even Square, a
+# blind search with a small budget, beats the white-box attacks on it. The adversarial kernel is different: most of its
+# robustness is still there. But PGD overstates it too, and in the worst case its lead over the adversarial parent is
+# gone.
 #
 # ## Three controls
 #
 # The worst case over many attacks is lower than one attack for any model. These controls ask whether the gap is more
 # than that.
 #
-# 1. **An ordinary network**, the first row above. It is continuous, so the attacks should about agree on it.
+# 1. **The adversarial parent**, the first row above. It is continuous, so the attacks should about agree on it.
 # 2. **A smooth activation**, the twins in the last two rows. They have no jumps, so the gap should close.
-# 3. **Equal effort**, which we now run for every seed of the best recipe, and of its twin.
+# 3. **Equal effort**, which we now run for every seed of the headline child, and of its twin.
 
 # %% tags=["nbval-ignore-output"]
 PAIR = {"kernel": ["benign", "benign, SiLU"], "training": ["PGD"]}
 matched = report.grid("matched", partial(cell, equal_effort), [study], **PAIR)
 guided = {"pgd": "own gradient"} | {name: name.removeprefix("transfer:") for name in matched.filter(like="transfer:")}
 table = summarise(matched.rename(columns=HEADINGS | guided), LABELS, dict.fromkeys(guided.values(), ".1f"))
-caption = f"{about(matched)} Here each attack is one run of PGD at the test attack's step size."
+caption = f"{about(matched)} Here each attack is one run of PGD with the paper's step size."
 report.table(table, "audit_equal_effort", caption=caption)
 
 # %% [markdown]
-# At the defaults all three point to the jumps. On the ordinary network and on both SiLU twins, the worst case is close
-# to what PGD reports. The benign kernel's twin is hardly robust even to PGD, so it had little to lose. The adversarial
-# kernel's twin is the real test: it is robust to PGD, and keeps nearly all of that. And at equal effort, no surrogate
-# beats the twin's own gradient by much.
+# At the defaults all three point to the jumps. On the adversarial parent and on both SiLU twins, the worst case is
+# close to what PGD reports. The headline child's twin is hardly robust even to PGD, so it had little to lose. The
+# other twin is the real test: it is robust to PGD, and keeps nearly all of that. And at equal effort, no
+# surrogate beats the twin's own gradient by much.
 #
 # ## The jumps, along one line
 #
@@ -468,24 +470,27 @@ def draw_walk(ax, walk, title, guides=()):
     ax.plot(walk.share, walk.model, color=draw.COLOURS["bound"], ls="--", lw=1.2, label="its own gradient, integrated")
     for name, style in zip(guides, cycle(["-", ":", "-."])):
         ax.plot(walk.share, walk[name], color=draw.COLOURS["surrogate"], ls=style, lw=1.2, label=f"{name}, integrated")
-    ax.set(title=title, xlabel="share of the way to the parent's example", ylabel="margin (logits)")
+    ax.set_title(title)
 
 
 def draw_walks(walks, title):
-    fig, axes = plt.subplots(1, 1 + len(walks), figsize=(11.5, 3.4))
+    fig, axes = plt.subplots(1, 1 + len(walks), figsize=(9, 3.4))
     (name, walk), *twins = walks.items()
     draw_walk(axes[0], walk, name, walk.columns.drop(["share", "margin", "model"]))
     draw_walk(axes[1], walk[walk.share <= 0.08], f"{name}, the first 8%")
     for name, walk in twins:
         draw_walk(axes[2], walk, name)
+    axes[0].set_ylabel("margin (logits)")
+    fig.supxlabel("share of the way from the image to the example that fools the parent", size="medium")
     fig.legend(*axes[0].get_legend_handles_labels(), loc="outside upper center", ncols=4, title=title, markerscale=3)
     return fig
 
 
 # %%
 numbers = pd.concat(walks, names=["activation"]).droplevel(1).rename(index=str.lower).round(4)
-caption = f"One test image for each model. {first_seed.caption('second stage')}"
-report.figure(draw_walks(walks, str(study)), "audit_jumps", numbers, caption=caption)
+caption = f"The margin is the true class's lead over a rival, on one test image. {first_seed.caption('second stage')}"
+shows = "The headline child's margin on the way to an adversarial example, beside what its gradient predicts."
+report.figure(draw_walks(walks, str(study)), "audit_jumps", numbers, shows=shows, caption=caption)
 
 # %% [markdown]
 # The ReLU model is a staircase (middle). At the defaults its own gradient misses much of the margin's change, and the
@@ -520,14 +525,14 @@ def saturation(study, model):
 
 
 # %% tags=["nbval-ignore-output"]
-ONE = {"kernel": [BEST[0]], "training": [BEST[1]]}
+ONE = {"kernel": [HEADLINE[0]], "training": [HEADLINE[1]]}
 if diagnose:
     ends = report.grid("saturation", partial(cell, saturation), [study], **ONE)
     by_seed = ends[~ends.diverged].groupby("seed")
     sizes = by_seed[["largest logit", "margin"]].agg(["median", "max"])
     shares = by_seed[["saturated", "zero gradient"]].first().add_suffix(" (%)")
     table = sizes.set_axis([f"{name}, {how}" for name, how in sizes], axis="columns").join(shares).round(1)
-    display(report.table(table, "audit_saturation", caption=f"The best recipe, where PGD ends. {about()}"))
+    display(report.table(table, "audit_saturation", caption=f"The headline child, where PGD ends. {about()}"))
 
 # %% [markdown]
 # A second question matters to anyone who tests such a model: would a standard evaluation notice the fall? The usual one
@@ -540,7 +545,7 @@ GROUPS = {
     "like AutoAttack": (["apgd-ce", "apgd-t", "square"], draw.COLOURS["linearized"]),
     "through a surrogate": (list(audits.filter(like="transfer")), draw.COLOURS["surrogate"]),
 }
-NAMES = {"robust": "the paper's PGD", "pgd": "PGD with longer steps", "square": "Square"}
+NAMES = {"robust": "PGD", "pgd": "PGD with longer steps", "square": "Square"}
 NAMES |= {"apgd-ce": "APGD", "apgd-t": "targeted APGD"}
 
 
@@ -563,18 +568,19 @@ def draw_diagnosis(runs, ends, title):
     draw_attacks(left, runs.query("kernel == 'benign' and training == 'PGD' and not diverged"))
     right.hist(ends.margin.dropna(), 30, color=draw.COLOURS["pgd"], lw=0)
     right.axvline(24 * math.log(2), color=draw.COLOURS["bound"], ls=":", lw=0.9)
-    right.text(24 * math.log(2), 1, "the loss saturates ", transform=right.get_xaxis_transform(), ha="right", va="top")
-    right.set(xlabel="margin where PGD ends (logits)", ylabel="test images")
+    right.set(title="the loss saturates beyond the dotted line", xlabel="margin where PGD ends", ylabel="test images")
     fig.legend(*left.get_legend_handles_labels(), loc="outside upper center", ncols=4, title=title)
     return fig
 
 
 # %% tags=["nbval-ignore-output"]
 if diagnose:
-    best = by_family(audits, {"like AutoAttack": "apgd|square", "surrogates": "transfer"})
-    best = best[(best["fixed kernel"] == BEST[0]) & (best["trained against"] == BEST[1])].dropna(axis="columns")
-    caption = f"The best recipe. Lines are 95% intervals over the test images. {about(audits)}"
-    report.figure(draw_diagnosis(audits, ends, str(study)), "audit_diagnosis", best.round(4), caption=caption)
+    own = by_family(audits, {"like AutoAttack": "apgd|square", "surrogates": "transfer"})
+    own = own[(own["fixed kernel"] == HEADLINE[0]) & (own["trained against"] == HEADLINE[1])].dropna(axis="columns")
+    shows = "The headline child's accuracy under each attack alone, and the true class's lead where PGD ends."
+    caption = f"Black lines are 95% intervals over the test images. {about(audits)}"
+    figure = draw_diagnosis(audits, ends, str(study))
+    report.figure(figure, "audit_diagnosis", own.round(4), shows=shows, caption=caption)
 
 # %% [markdown]
 # At the defaults, few images have a saturated loss, and no gradient is zero. On so small a network the attacks like
@@ -587,20 +593,21 @@ if diagnose:
 
 
 # %% tags=["nbval-ignore-output"]
-def of_best(runs, measure):
-    return scores(runs.drop_duplicates(["kernel", "training", "seed"]), measure, kernel=BEST[0], training=BEST[1]) / 100
+def of_headline(runs, measure):
+    one_row_a_seed = runs.drop_duplicates(["kernel", "training", "seed"])
+    return scores(one_row_a_seed, measure, kernel=HEADLINE[0], training=HEADLINE[1]) / 100
 
 
 def judge_the_fallen(claim, holds):
-    fallen = of_best(audits, "robust") - of_best(audits, "worst")
+    fallen = of_headline(audits, "robust") - of_headline(audits, "worst")
     for_less_against = 100 * fallen * (2 * holds - 1)
-    claim = f"Of the images that the best recipe keeps under PGD and loses in the audit, most {claim} ({study})."
+    claim = f"Of the images that the headline child keeps under PGD and loses in the audit, most {claim} ({study})."
     report.finding("Robustness audit", claim, caption=about(), **in_each_model(for_less_against))
 
 
 if diagnose:
-    judge_the_fallen("have an unsaturated loss", 1 - of_best(ends, "saturated"))
-    survives_all = math.prod(of_best(audits, attack) for attack in GROUPS["like AutoAttack"][0])
+    judge_the_fallen("have an unsaturated loss", 1 - of_headline(ends, "saturated"))
+    survives_all = math.prod(of_headline(audits, attack) for attack in GROUPS["like AutoAttack"][0])
     judge_the_fallen("survive the attacks like AutoAttack's", survives_all)
 
 # %% [markdown]
@@ -615,20 +622,28 @@ SEEN_OR_NOT = {"gates": ":gates", "others": "pgd|square|:(?!gates)"}
 split = by_family(audits, SEEN_OR_NOT)[[*LABELS, "seed", "diverged", "clean", "robust", *SEEN_OR_NOT, "worst"]]
 report.table(split, "audit_runs", caption=about(audits))
 retrained = split[split["fixed kernel"].isin(["none", *KERNELS]) & (split["trained against"] != "benign")]
-if not best_only:
+if not headline_only:
     table = summarise(retrained, LABELS, dict.fromkeys(["clean", *SEEN_OR_NOT, "worst"], ".1f"))
     display(report.table(table, "audit_retrained", caption=about(audits)))
 
 # %% [markdown]
-# The last figure sets two bars side by side for every model: its accuracy under PGD, and its worst case.
+# The last figure sets two bars side by side for every model: its accuracy under PGD, and its worst case. A child's
+# training is benign unless its name says otherwise.
 
 
 # %%
 def name_of(kernel, training):
-    model = "ordinary network" if kernel == "none" else f"{kernel} kernel".replace(", SiLU kernel", " kernel with SiLU")
-    return f"{model}, {'benign training' if training == 'benign' else f'against {training}'}"
+    if (kernel, training) in NAMED:
+        return NAMED[kernel, training]
+    parent = "untrained network" if kernel == "initial" else f"{kernel} parent"
+    return f"{parent}'s child" + ("" if training == "benign" else f", against {training}")
 
 
+NAMED = {ADVERSARIAL: "adversarial parent", HEADLINE: "headline child"}
+NAMED |= {twin: f"{name_of(*model)}, with SiLU" for model, twin in TWINS.items()}
+
+
+# %%
 def draw_bars(runs, title):
     fig, ax = plt.subplots(figsize=(9, 5))
     models = runs.groupby(["kernel", "training"], sort=False)
@@ -639,19 +654,21 @@ def draw_bars(runs, title):
         ax.bar_label(bars, fmt="%.1f", padding=3, fontsize=7.5)
     ax.set_yticks(rows, [name_of(*name) for name in mean.index])
     ax.set(xlabel="accuracy (%)", xmargin=0.1, ylim=(len(rows) - 0.4, -0.6))
-    names = ["under PGD", "worst case over all attacks"]
+    names = ["PGD", "worst case"]
     fig.legend(ax.get_legend_handles_labels()[0], names, loc="outside upper center", ncols=2, title=title)
     return fig
 
 
 # %%
-if not best_only:
-    report.figure(draw_bars(audits, str(study)), "audit", split, caption=about(audits))
+if not headline_only:
+    shows = "Each model's accuracy under PGD, beside its worst case: the share of images that survive every attack."
+    caption = f"Black lines are standard deviations over the seeds. {about(audits)}"
+    report.figure(draw_bars(audits, str(study)), "audit", split, shows=shows, caption=caption)
 
 # %% [markdown]
 # At the defaults, better training recovers little on the benign kernel. On the adversarial kernel it recovers much,
 # under the other attacks as under the gates. So at this scale the paper's main idea stands: robustness lives in the
-# adversarial kernel. Whether that child ends ahead of the ordinary network differs from run to run.
+# adversarial kernel. Whether that child ends ahead of the adversarial parent differs from run to run.
 #
 # ## Verdicts
 #
@@ -670,7 +687,7 @@ def judge(claim, leads):
 
 
 def subject(kernel, training):
-    return f"the {kernel} kernel trained {'benignly' if training == 'benign' else f'against {training}'}"
+    return f"the {name_of(kernel, training)}".replace(", against", " trained against")
 
 
 # %% [markdown]
@@ -684,9 +701,10 @@ def extra_gap(model, control):
     return contrast(first - second)
 
 
-if TWINS[BEST] in MODELS:
-    gaps = {"extra gap over the first": extra_gap(BEST, ORDINARY), "over the second": extra_gap(BEST, TWINS[BEST])}
-    judge(f"PGD overstates {subject(*BEST)} by more than it does an ordinary network and its smooth twin", gaps)
+if TWINS[HEADLINE] in MODELS:
+    controls = {"extra gap over the first": ADVERSARIAL, "over the second": TWINS[HEADLINE]}
+    gaps = {name: extra_gap(HEADLINE, control) for name, control in controls.items()}
+    judge(f"PGD overstates {subject(*HEADLINE)} by more than it does the adversarial parent and its smooth twin", gaps)
     gaps = {"extra gap": extra_gap(INHERITED, TWINS[INHERITED])}
     judge(f"PGD overstates {subject(*INHERITED)} by more than it does its smooth twin", gaps)
 
@@ -694,14 +712,14 @@ if TWINS[BEST] in MODELS:
 # **Is it the gradient, and not the effort?** One run through a surrogate should then break more than one without.
 
 # %% tags=["nbval-ignore-output"]
-under = partial(score, BEST, runs=matched)
+under = partial(score, HEADLINE, runs=matched)
 through = [name for name in guided if name not in ("pgd", "transfer:parent")]
 leads = {f"{guided[name]}, one run": contrast(under("pgd") - under(name)) for name in through}
-judge(f"At equal effort, the surrogates attack {subject(*BEST)} better than its own gradient", leads)
+judge(f"At equal effort, the surrogates attack {subject(*HEADLINE)} better than its own gradient", leads)
 
 # %% [markdown]
-# **What is left in the worst case?** For each trained kernel we ask whether its child falls behind the ordinary
-# network, and whether soft gates help it.
+# **What is left in the worst case?** For each trained kernel we ask whether its child falls behind the adversarial
+# parent, and whether soft gates help it.
 
 
 # %% tags=["nbval-ignore-output"]
@@ -709,21 +727,21 @@ def lead(more, less):
     return {"lead": contrast(score(more, "worst") - score(less, "worst"))}
 
 
-for kernel in [] if best_only else KERNELS[1:]:
-    claim = f"In the worst case, an ordinary network is more robust than {subject(kernel, 'PGD')}"
-    judge(claim, lead(ORDINARY, (kernel, "PGD")))
+for kernel in [] if headline_only else KERNELS[1:]:
+    claim = f"In the worst case, the adversarial parent is more robust than {subject(kernel, 'PGD')}"
+    judge(claim, lead(ADVERSARIAL, (kernel, "PGD")))
     if study.smooth:
         claim = f"On the {kernel} kernel, training against soft gates raises the worst case"
         judge(claim, lead((kernel, "soft gates"), (kernel, "PGD")))
 
 # %% [markdown]
-# **Do the paper's two ideas survive?** One is that a fixed kernel can beat ordinary adversarial training. The other is
+# **Do the paper's two ideas survive?** One is that a fixed kernel can beat adversarial training. The other is
 # that the adversarial kernel hands its robustness on to a child that sees only clean images.
 
 # %% tags=["nbval-ignore-output"]
 if ("adversarial", "soft gates") in MODELS:
-    claim = f"In the worst case, {subject('adversarial', 'soft gates')} is more robust than an ordinary network"
-    judge(claim, lead(("adversarial", "soft gates"), ORDINARY))
+    claim = f"In the worst case, {subject('adversarial', 'soft gates')} is more robust than the adversarial parent"
+    judge(claim, lead(("adversarial", "soft gates"), ADVERSARIAL))
 if INHERITED in MODELS:
     claim = "After benign centered training, the adversarial kernel is the more robust in the worst case"
     judge(claim, lead(INHERITED, ("benign", "benign")))
@@ -733,19 +751,28 @@ if INHERITED in MODELS:
 #
 # * Every robust accuracy is an upper bound, the worst case too. The defaults give each attack a small budget, where
 #   `robust_accuracy` by itself takes 100 steps, 9 targets and 5,000 queries.
-# * The ordinary network faces fewer attacks, as it has no surrogates. A SiLU twin faces the same ones as the ReLU
+# * The adversarial parent faces fewer attacks, as it has no surrogates. A SiLU twin faces the same ones as the ReLU
 #   models but for the gates, so it is the closer control.
 # * A SiLU twin has a parent of its own, and so differs from the ReLU model in more than its jumps.
 # * The authors' networks are trained far longer than any of ours, so we do not know how large their gap is.
 #   [Notebook 25](25_scale.ipynb) trains longer and wider, and audits a pretrained network.
 #   [Notebook 26](26_masking_and_width.ipynb) follows the gap to infinite width.
 #
-# ## The published run
+# ## The published runs
 #
-# These are the same grids at the `laptop` profile, on CIFAR-10. The best recipe falls to almost nothing for every seed.
-# Its accuracy under PGD varies so much between them that the size of its gap stays open. The adversarial kernel keeps
-# only about half of its accuracy under PGD. Its twin is less robust to PGD, and more robust in the worst case. The
-# initial kernel shows a gap too, but it has no jumps, and white-box attacks alone close that gap.
+# `advbias run 20 --profile full_size` audits the headline child on **the paper's network**, trained on all of CIFAR-10.
+# Along the line, the child's own gradient predicts almost no change, while the margin falls below zero. So the jumps
+# carry nearly the whole fall. At equal effort, both surrogates of our neuron break almost every image.
+
+# %%
+show_published("20_robustness_audit", "audit_jumps", "audit_diagnosis", setting="cifar10_eps4of255", run="full_size")
+
+# %% [markdown]
+# `advbias run 20 --profile laptop` has every model and control, on narrow networks. The headline child falls to almost
+# nothing for every seed. Its accuracy under PGD varies so much between the seeds that the size of its gap stays open.
+# The adversarial parent's child keeps only about half of its accuracy under PGD. Its twin is less robust to PGD, and
+# more robust in the worst case. The initial kernel shows a gap too, but it has no jumps, and white-box attacks alone
+# close that gap.
 
 # %%
 larger = published("20_robustness_audit", "audits", setting="cifar10_eps4of255")
@@ -753,7 +780,7 @@ fixed_kernel_table(larger, len(larger.arrays[0]["clean"]))
 
 # %% [markdown]
 # Along the line, the ReLU model's own gradient even has the wrong sign, as our neuron's had. Soft gates help the
-# adversarial kernel, but it stays behind the ordinary network.
+# adversarial kernel, but it stays behind the adversarial parent.
 
 # %%
 figure = draw_bars(larger, "CIFAR-10, ε = 4/255")

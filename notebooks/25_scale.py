@@ -14,24 +14,25 @@
 # %% [markdown]
 # # Does longer training, or a larger network, make a centered child robust?
 #
-# A **centered child** is a linear model on the weight gradients of a trained network, its *parent*. Their inner
-# products are the parent's *kernel*, and training is *benign* if it sees only clean images. The **headline** of Loo et
-# al. is a child that resists projected gradient descent (PGD) better than an adversarially trained network does. We
-# infer that this **best recipe** is a benign parent's child, trained against PGD.
+# A **centered child** is a linear model on the weight gradients of a trained network, its *parent*. Training is
+# *benign* if it sees only clean images, and *adversarial* if it sees attacked ones. Loo et al. report a child that
+# resists the attack called projected gradient descent (PGD) better than an adversarial parent does. We infer that this
+# **headline child** is a benign parent's child, trained against PGD.
 #
-# The authors claim that for PGD alone. In [notebook 20](20_robustness_audit.ipynb) our reconstruction resists PGD, and
-# yet falls to other attacks. But it is small, and trained briefly. So here we audit the children as they **train on**,
-# and on **larger networks**: the paper's ResNet at several widths, and a ResNet-18 that was pretrained on ImageNet.
+# The authors claim that for PGD alone. In [notebook 20](20_robustness_audit.ipynb) the headline child resists PGD, and
+# yet falls to other attacks. Is that only because it is small, and trained briefly? Here we audit the children as they
+# **train on**, and on **larger networks**: the paper's ResNet at several widths, and a pretrained ResNet-18.
 #
 # The defaults download nothing. They are **stand-ins**: shrunken MNIST digits, and a tiny ResNet. The notebook ends
-# with our runs on CIFAR-10. On the paper's own network, the child comes near the paper's accuracy under PGD, and other
-# attacks break almost every image.
+# with our runs on CIFAR-10. On the paper's network, the headline child comes near the paper's accuracy under PGD, and
+# other attacks break almost every image.
 
 # %%
 from __future__ import annotations
 
 import hashlib
 import math
+import textwrap
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -42,7 +43,6 @@ import matplotlib.pyplot as plt
 import numpy as np
 import optax
 import pandas as pd
-import seaborn as sns
 from IPython.display import display
 from safetensors.numpy import load
 
@@ -80,13 +80,13 @@ pretrained: bool = False  # download a ResNet-18 (47 MB) and fine-tune it, in pl
 second_epochs: Positive = 2  # length of the children's training
 stops: Several[Positive] = [0.5]  # other lengths, shorter or longer, at which the followed children are audited
 widths: Several[Count] | None = [4, 8]  # of the ResNets that we compare; None leaves that part out
-parent_epochs: Several[Positive] | None = [1, 5]  # at which a parent gets a benign child; None leaves that part out
-adversarial_parent: bool = True  # false leaves out the ordinary network and its children, which cost the most
+parent_epochs: Several[Positive] | None = [1, 5]  # at which the benign parent gets a child; None leaves that part out
+adversarial_parent: bool = True  # false leaves out that parent and its children, which cost the most
 
 # The audit. "The models" explains the children's names.
-followed: Several[Tag] = ["best", "soft", "smooth", "inherited"]  # audited at every stop; best always is
-others: Several[Tag] | None = ["plain", "best_probe", "inherited_probe"]  # audited at second_epochs alone
-more_seeds: Several[Seed] | None = None  # further seeds, for the two models of the headline alone
+followed: Several[Tag] = ["headline", "soft", "smooth", "inherited"]  # audited at every stop; headline always is
+others: Several[Tag] | None = ["plain", "headline_probe", "inherited_probe"]  # audited at second_epochs alone
+more_seeds: Several[Seed] | None = None  # further seeds, for the headline child and the adversarial parent alone
 test_size: Count = 64  # test images, all of them attacked
 test_attack_steps: Count = 10  # steps in one run of any gradient attack
 targets: Count = 2  # wrong classes that each targeted attack tries
@@ -112,7 +112,7 @@ attack_steps: Count = 3  # PGD steps in training
 clean_update: bool = True  # the authors' clean update before each adversarial one; false leaves it out
 
 # The later parts have sizes of their own.
-benign_second_epochs: Positive = 2  # length of the benign children's training, at each of the parent_epochs
+benign_second_epochs: Positive = 2  # length of that parent's children's training, at each of the parent_epochs
 wide_second_epochs: Positive = 2  # length of the children's training, at each of the widths
 wide_test_size: Count = 64  # test images, at each of the widths
 
@@ -282,37 +282,37 @@ def probe(study, parent, training, epoch):
 
 
 # %% [markdown]
-# Every child is measured against the **ordinary** network, which is the adversarial parent itself.
+# Every child is measured against the **adversarial parent**. The parameters know the children by short names.
 #
-# * `best` is the best recipe, and `best_probe` is its probe.
-# * It might fail only because it trains against a misled attack, so we try two cures. `soft` trains against PGD through
-#   **soft gates**, which differentiate each ReLU's switch as a sigmoid. `smooth` has the **SiLU**, $z\,\sigma(z)$, for
-#   each ReLU, in its parent too, and so has no such jumps.
-# * The paper also finds that an adversarial kernel passes on robustness. So `inherited`, its child, sees only clean
-#   images. Its controls are `plain`, which has a benign parent, and `inherited_probe`.
+# * `headline` is the headline child, and `headline_probe` is a probe with the same parent and the same training.
+# * The headline child might fail only because it trains against a misled attack, so we try two cures. `soft` trains
+#   against PGD through **soft gates**, which differentiate each ReLU's switch as a sigmoid. `smooth` has the **SiLU**,
+#   $z\,\sigma(z)$, for each ReLU, in its parent too, and so has no such jumps.
+# * The paper also finds that an adversarial parent passes on its robustness. So `inherited`, that parent's child, gets
+#   only benign training. Its controls are `plain`, the benign parent's child, and the probe `inherited_probe`.
 #
 # Each recipe is the parent's training, the kind of child, and the child's training.
 
 # %%
 RECIPES = {
-    "benign kernel, against PGD": ("benign", "centered", "adversarial"),
-    "benign kernel, against soft gates": ("benign", "centered", "adversarial"),
-    "benign SiLU kernel, against PGD": ("benign", "centered", "adversarial"),
-    "adversarial kernel, benign training": ("adversarial", "centered", "benign"),
-    "benign kernel, benign training": ("benign", "centered", "benign"),
-    "benign probe, against PGD": ("benign", "probe", "adversarial"),
-    "adversarial probe, benign training": ("adversarial", "probe", "benign"),
-    "ordinary network, against PGD": ("adversarial", None, None),
+    "headline child": ("benign", "centered", "adversarial"),
+    "benign parent's child, against soft gates": ("benign", "centered", "adversarial"),
+    "headline child, with SiLU": ("benign", "centered", "adversarial"),
+    "adversarial parent's child": ("adversarial", "centered", "benign"),
+    "benign parent's child": ("benign", "centered", "benign"),
+    "benign parent's probe, against PGD": ("benign", "probe", "adversarial"),
+    "adversarial parent's probe": ("adversarial", "probe", "benign"),
+    "adversarial parent": ("adversarial", None, None),
 }
-BEST, SOFT, SMOOTH, INHERITED, PLAIN, BEST_PROBE, INHERITED_PROBE, ORDINARY = RECIPES
+HEADLINE, SOFT, SMOOTH, INHERITED, PLAIN, HEADLINE_PROBE, INHERITED_PROBE, ADVERSARIAL = RECIPES
 
 # %%
-CHILDREN = {"best": BEST, "soft": SOFT, "smooth": SMOOTH, "inherited": INHERITED, "plain": PLAIN}
-CHILDREN |= {"best_probe": BEST_PROBE, "inherited_probe": INHERITED_PROBE}
-chosen = {"best", *followed, *(others or [])}
+CHILDREN = {"headline": HEADLINE, "soft": SOFT, "smooth": SMOOTH, "inherited": INHERITED, "plain": PLAIN}
+CHILDREN |= {"headline_probe": HEADLINE_PROBE, "inherited_probe": INHERITED_PROBE}
+chosen = {"headline", *followed, *(others or [])}
 assert chosen <= CHILDREN.keys(), f"followed and others must be among {', '.join(CHILDREN)}"
-FOLLOWED = [CHILDREN[name] for name in ("best", *followed)]
-wanted = [*(model for name, model in CHILDREN.items() if name in chosen), ORDINARY]
+FOLLOWED = [CHILDREN[name] for name in ("headline", *followed)]
+wanted = [*(model for name, model in CHILDREN.items() if name in chosen), ADVERSARIAL]
 parents = ["benign", "adversarial"] if adversarial_parent else ["benign"]
 MODELS = [model for kernel in parents for model in wanted if RECIPES[model][0] == kernel]
 
@@ -357,12 +357,13 @@ def audit(study, seed, network, model, epoch):
 
 
 # %% [markdown]
-# We try the best recipe and its probe. `small()` keeps the first seed, and shortens a long training. Accuracies are in
-# percent: `robust` is that under PGD, and each `after` is what one more attack leaves. A probe needs no surrogate.
+# We try the headline child and its probe. `small()` keeps the first seed, and shortens a long training. Accuracies are
+# in percent: `robust` is that under PGD, and each `after` is what one more attack leaves. A probe needs no surrogate.
 
 # %% tags=["nbval-ignore-output"]
 case = study.small()
-tried = {m: audit(case, case.seeds[0], NETWORK, m, case.second_epochs) for m in MODELS if m in (BEST, BEST_PROBE)}
+pair = [model for model in MODELS if model in (HEADLINE, HEADLINE_PROBE)]
+tried = {model: audit(case, case.seeds[0], NETWORK, model, case.second_epochs) for model in pair}
 left = {model: 100 * pd.DataFrame(found).mean() for model, found in tried.items() if found}
 pd.concat(left, axis="columns").round(1)
 
@@ -372,22 +373,22 @@ pd.concat(left, axis="columns").round(1)
 # ## Longer
 #
 # We audit the `followed` children at each of the `stops`, and all models at `second_epochs`. The store resumes each
-# child from its last whole epoch. A large run takes days and may be stopped, so the best recipe comes first, and we
+# child from its last whole epoch. A large run takes days and may be stopped, so the headline child comes first, and we
 # print each of its audits at once.
 
 
 # %%
 def audit_aloud(study, seed, network, model, epoch):
     found = audit(study, seed, network, model, epoch)
-    if model == BEST:
+    if model == HEADLINE:
         accuracies = ", ".join(f"{name} {found[name].mean():.1%}" for name in ("clean", "robust", "worst"))
-        print(f"The best recipe, seed {seed}, epoch {epoch:g}: {accuracies}", flush=True)
+        print(f"The headline child, seed {seed}, epoch {epoch:g}: {accuracies}", flush=True)
     return found
 
 
 # %%
-MEASURES = {"clean": "no attack", "robust": "under PGD", "worst": "worst case over all attacks"}
-COLOURS = {"clean": "0.75", "robust": draw.COLOURS["pgd"], "worst": draw.COLOURS["surrogate"]}
+MEASURES = {"clean": "no attack", "robust": "PGD", "worst": "worst case"}
+COLOURS = {"clean": draw.COLOURS["clean"], "robust": draw.COLOURS["pgd"], "worst": draw.COLOURS["surrogate"]}
 FORMATS, EPOCHS = dict.fromkeys(MEASURES, ".1f"), sorted({*stops, second_epochs})
 
 
@@ -402,84 +403,93 @@ longer = report.grid("longer", audit_aloud, [study], network=[NETWORK], model=MO
 report.table(summarise(longer, ["model", "epoch"], FORMATS), "audit_longer", caption=about(study, longer))
 
 # %% [markdown]
-# Each curve is a mean over the seeds, with a 95% interval for the choice of test images. Dashed lines mark our ordinary
-# network. On the paper's data set and radius, dotted lines mark the accuracies that it reports.
+# Each curve is a mean over the seeds, with a 95% interval for the choice of test images. Dashed lines mark our
+# adversarial parent. On the paper's data set and radius, dotted lines mark the accuracies that it reports under PGD.
 
 
 # %%
-def draw_accuracies(ax, runs, across):
+def draw_intervals(ax, means, runs, colour):
     images = len(runs[~runs.diverged].arrays.iloc[0]["clean"]) if not runs.diverged.all() else 0
+    for place, mean in means.dropna().items():
+        ax.vlines(place, *interval(mean, images), color=colour, lw=0.9)
+
+
+def draw_accuracies(ax, runs, across):
     for measure, label in MEASURES.items():
         mean = runs.groupby(across)[measure].mean().dropna()
-        low, high = np.reshape([interval(each, images) for each in mean], (-1, 2)).T
         ax.plot(mean, color=COLOURS[measure], label=label)
-        ax.vlines(mean.index, low, high, color=COLOURS[measure], lw=0.9)
+        draw_intervals(ax, mean, runs, COLOURS[measure])
         ax.plot(runs[across], runs[measure], ".", color=COLOURS[measure], markersize=6, clip_on=False)
 
 
+# %%
 def draw_printed(ax, printed):
     for name, value in ((name, value) for name, value in printed.items() if not math.isnan(value)):
         ax.axhline(value, color=draw.COLOURS["bound"], ls=":", lw=0.9)
-        ax.text(
-            0.99, value, f"{name}: {value:.1f}", transform=ax.get_yaxis_transform(), ha="right", va="bottom", size=8
-        )
+        ax.text(0.01, value + 1, textwrap.fill(f"{name}: {value:.1f}", 24), transform=ax.get_yaxis_transform(), size=8)
 
 
 # %%
 def draw_curves(runs, across, title, printed=None):
     several = [model for model, rows in runs.groupby("model", sort=False) if rows[across].nunique() > 1]
-    models, ordinary = several or [BEST], runs[runs.model == ORDINARY]
-    fig = plt.figure(figsize=(max(7.5, 2.2 * len(models)), 3.5))
+    models, parent = several or [HEADLINE], runs[runs.model == ADVERSARIAL]
+    fig = plt.figure(figsize=(max(7.5, 1.9 * len(models)), 3.6))
     for ax, model in zip(fig.subplots(1, len(models), sharey=True, squeeze=False)[0], models, strict=True):
         draw_accuracies(ax, runs[runs.model == model], across)
-        for measure in ("robust", "worst") if across == "epoch" and len(ordinary) else ():
-            label = "the ordinary network" if measure == "robust" else None
-            ax.axhline(ordinary[measure].mean(), color=COLOURS[measure], ls="--", lw=0.8, label=label)
+        for measure in ("robust", "worst") if across == "epoch" and len(parent) else ():
+            label = "adversarial parent" if measure == "robust" else None
+            ax.axhline(parent[measure].mean(), color=COLOURS[measure], ls="--", lw=0.8, label=label)
         xlabel = "child's epochs" if across == "epoch" else "width"
-        ax.set(title=model.replace(", ", ",\n"), xlabel=xlabel, xticks=runs[across].unique())
+        ax.set(title=textwrap.fill(model, 22), xlabel=xlabel, xticks=runs[across].unique())
         ax.xaxis.set_major_formatter("{x:g}")
     draw_printed(fig.axes[0], printed or {})
-    fig.axes[0].set(ylabel="test accuracy (%)", ylim=(-2, None))
+    fig.axes[0].set(ylabel="test accuracy (%)", ylim=(-2, 1.15 * fig.axes[0].dataLim.y1))
     fig.legend(*fig.axes[0].get_legend_handles_labels(), loc="outside upper center", ncols=4, title=title)
     return fig
 
 
 # %% tags=["nbval-ignore-output"]
 TABLES = ["Table 2", "Table 3", "Table 10", "Table 11", "Table 12"]
-printed, DOTS = study.published("robust", *TABLES), "Dots are seeds, and bars 95% intervals over the test images."
-theirs = {"paper's best, PGD": printed["benign/adversarial"], "paper's ordinary, PGD": printed["parent"]}
+DOTS = "Dots are seeds, and vertical lines 95% intervals over the test images."
+printed = study.published("robust", *TABLES)
+theirs = {"paper's headline child": printed["benign/adversarial"], "paper's adversarial parent": printed["parent"]}
 title, lengths = f"{study}, {NETWORK}", ", ".join(f"{epoch:g}" for epoch in EPOCHS)
-dotted = f"{about(study, longer)} The children are audited at the epochs {lengths}. {DOTS}"
-report.figure(draw_curves(longer, "epoch", title, theirs), "audit_longer", longer.round(4), caption=dotted)
+shows = "Each child's accuracy as it trains: with no attack, under PGD, and in the worst case over all our attacks."
+caption = f"{about(study, longer)} The children are audited at the epochs {lengths}. {DOTS}"
+figure = draw_curves(longer, "epoch", title, theirs)
+report.figure(figure, "audit_longer", longer.round(4), shows=shows, caption=caption)
 
 # %% [markdown]
-# In the first panel, the best recipe looks robust under PGD at each stop, while its worst case stays near zero. So it
-# mostly learns to mislead PGD. Neither cure comes near the ordinary network's worst case.
+# In the first panel, the headline child looks robust under PGD at each stop, while its worst case stays near zero. So
+# it mostly learns to mislead PGD. Neither cure comes near the adversarial parent's worst case.
 #
-# The adversarial kernel's child comes closest, though it never trains against an attack. What does it owe to its
-# kernel? We set it beside its two controls, and its parent.
+# The adversarial parent's child comes closest, though it never trains against an attack. What does it owe to its
+# parent? We set it beside its two controls, and its parent.
 
 
 # %%
-def draw_bars(runs, title):
-    fig, ax = plt.subplots(figsize=(7.5, 3.5))
-    models = [model for model in (PLAIN, INHERITED, INHERITED_PROBE, ORDINARY) if model in set(runs.model)]
-    tidy = runs.melt(["model", "seed"], list(MEASURES), "measure", "accuracy")
-    common = {"x": "model", "y": "accuracy", "hue": "measure", "order": models, "legend": False, "ax": ax}
-    sns.barplot(tidy, palette=COLOURS, errorbar=None, saturation=1, **common)
-    sns.stripplot(tidy, palette=dict.fromkeys(MEASURES, "black"), dodge=True, jitter=False, size=3, **common)
-    ax.set_xticks(range(len(models)), [model.replace(", ", ",\n") for model in models])
-    ax.set(xlabel="", ylabel="test accuracy (%)", ylim=(0, None))
-    fig.legend(ax.containers, MEASURES.values(), loc="outside upper center", ncols=3, title=title)
-    return fig
+def draw_bars(ax, runs, across, groups):
+    place = runs[across].map({group: k for k, group in enumerate(groups)})
+    for shift, (measure, label) in zip((-0.27, 0, 0.27), MEASURES.items(), strict=True):
+        mean = runs.groupby(place + shift)[measure].mean()
+        ax.bar(mean.index, mean, 0.26, color=COLOURS[measure], label=label)
+        draw_intervals(ax, mean, runs, "black")
+        ax.plot(place + shift, runs[measure], ".", color="black", markersize=4, clip_on=False)
+    ax.set_xticks(
+        range(len(groups)), [textwrap.fill(each, 20) if across == "model" else f"{each:g}" for each in groups]
+    )
 
 
 # %% tags=["nbval-ignore-output"]
-heirs = longer[longer.model.isin([PLAIN, INHERITED, INHERITED_PROBE, ORDINARY]) & (longer.epoch == second_epochs)]
 if INHERITED in MODELS:
-    report.figure(
-        draw_bars(heirs, title), "audit_inherited", heirs.round(4), caption=f"{about(study, longer)} Dots are seeds."
-    )
+    compared = [model for model in (PLAIN, INHERITED, INHERITED_PROBE, ADVERSARIAL) if model in MODELS]
+    heirs = longer[longer.model.isin(compared) & (longer.epoch == second_epochs)]
+    figure, ax = plt.subplots(figsize=(8, 3.5))
+    draw_bars(ax, heirs, "model", compared)
+    ax.set_ylabel("test accuracy (%)")
+    figure.legend(loc="outside upper center", ncols=3, title=title)
+    shows = "How much robustness the adversarial parent passes on to a child, or a probe, that sees only clean images."
+    report.figure(figure, "audit_inherited", heirs.round(4), shows=shows, caption=f"{about(study, longer)} {DOTS}")
 
 # %% [markdown]
 # From the first group to the second only the parent changes, and the worst case rises. The probe keeps more still, but
@@ -498,31 +508,28 @@ def gap(model, runs=longer, **labels):
     return score(model, "robust", runs, **labels) - score(model, "worst", runs, **labels)
 
 
-def intervals(differences, names, heading):
-    found = {name: contrast(points) for name, points in differences.items()}
-    table = pd.DataFrame([(each.mean, each.margin) for each in found.values()], pd.Index(found), [heading, "margin"])
-    return table.rename_axis(names).round(1).replace(-0.0, 0.0)
-
-
 # %% tags=["nbval-ignore-output"]
 if len(EPOCHS) > 1:
     (before, last), reached = EPOCHS[-2:], longer[longer.model.isin(FOLLOWED)].model.unique()
-    gains = {(m, k): score(m, k, epoch=last) - score(m, k, epoch=before) for m in reached for k in MEASURES}
+    gains = {(m, k): contrast(score(m, k, epoch=last) - score(m, k, epoch=before)) for m in reached for k in MEASURES}
+    table = pd.DataFrame([(each.mean, each.margin) for each in gains.values()], pd.Index(gains), ["change", "margin"])
+    table = table.rename_axis(["model", "measure"]).round(1).replace(-0.0, 0.0)
     caption = f"Points gained from epoch {before:g} to {last:g}, with a 95% margin. {about(study, longer)}"
-    display(report.table(intervals(gains, ["model", "measure"], "change"), "audit_last_stretch", caption=caption))
+    display(report.table(table, "audit_last_stretch", caption=caption))
 
 # %% [markdown]
-# **Does the headline appear?** Seeds differ most here, so its two models also get `more_seeds`. For the published run
-# from scratch, the rule was to add seeds in order until both intervals were narrower than ± 5 points. Four were enough.
-# A fifth ran beside the fourth, and we keep it.
+# **Does the headline appear?** Seeds differ most here, so the headline child and the adversarial parent also get
+# `more_seeds`. For the published run from scratch, the rule was to add seeds in order until both intervals were
+# narrower than ± 5 points. Four were enough. A fifth ran beside the fourth, and we keep it.
 
 # %% tags=["nbval-ignore-output"]
-headline = longer[longer.model.isin([BEST, ORDINARY]) & (longer.epoch == second_epochs)]
+rivals = [model for model in MODELS if model in (HEADLINE, ADVERSARIAL)]
+contest = longer[longer.model.isin(rivals) & (longer.epoch == second_epochs)]
 if further := tuple(seed for seed in more_seeds or [] if seed not in seeds):
-    axes = {"network": [NETWORK], "model": [m for m in MODELS if m in (BEST, ORDINARY)], "epoch": [second_epochs]}
-    headline = pd.concat([headline, report.grid("more_seeds", audit, [replace(study, seeds=further)], **axes)])
-about_headline = about(replace(study, seeds=study.seeds + further), headline)
-report.table(summarise(headline, ["model"], FORMATS), "audit_longer_headline", caption=about_headline)
+    axes = {"network": [NETWORK], "model": rivals, "epoch": [second_epochs]}
+    contest = pd.concat([contest, report.grid("more_seeds", audit, [replace(study, seeds=further)], **axes)])
+about_headline = about(replace(study, seeds=study.seeds + further), contest)
+report.table(summarise(contest, ["model"], FORMATS), "audit_longer_headline", caption=about_headline)
 
 # %% [markdown]
 # ### The fall within one model
@@ -542,9 +549,9 @@ def judge_the_fall(subject, runs, caption, **labels):
 
 
 # %% tags=["nbval-ignore-output"]
-ends = {EPOCHS[-1]: (longer, about(study, longer)), second_epochs: (headline, about_headline)}
+ends = {EPOCHS[-1]: (longer, about(study, longer)), second_epochs: (contest, about_headline)}
 for end, (audited, described) in sorted(ends.items()):
-    judge_the_fall(f"At epoch {end:g}, the best recipe ({title})", audited, described, model=BEST, epoch=end)
+    judge_the_fall(f"At epoch {end:g}, the headline child ({title})", audited, described, model=HEADLINE, epoch=end)
 
 # %% [markdown]
 # ### Verdicts from scratch
@@ -556,13 +563,13 @@ for end, (audited, described) in sorted(ends.items()):
 # kind of run is judged by its own list alone.
 
 # %%
-lead = {m: score(BEST, m, headline) - score(ORDINARY, m, headline) for m in MEASURES if adversarial_parent}
+lead = {m: score(HEADLINE, m, contest) - score(ADVERSARIAL, m, contest) for m in MEASURES if adversarial_parent}
 at_the_end = "After the longest training" if second_epochs == EPOCHS[-1] else f"After {second_epochs:g} epochs"
 
 
 def judge(claim, points, caption, theirs=math.nan, paper=""):
-    leads = {"lead": contrast(points, theirs)}
-    report.comparison("Longer and wider", f"{claim} ({study}).", leads, caption=caption, paper=paper)
+    leads, item = {"lead": contrast(points, theirs)}, ", ".join(study.items(*TABLES, stand_in=False)) if paper else ""
+    report.comparison(item or "Longer and wider", f"{claim} ({study}).", leads, caption=caption, paper=paper)
 
 
 def judge_pairs(when, pairs, caption, runs=longer, **labels):
@@ -578,27 +585,27 @@ def judge_pairs(when, pairs, caption, runs=longer, **labels):
 # %% tags=["nbval-ignore-output"]
 their_lead = printed["benign/adversarial"] - printed["parent"]
 if adversarial_parent and not pretrained:
-    claim = f"{at_the_end}, the best recipe beats the ordinary network under PGD"
+    claim = f"{at_the_end}, the headline child beats the adversarial parent under PGD"
     judge(claim, lead["robust"], about_headline, their_lead, paper="loo")
 elif not (pretrained or math.isnan(their_lead)):
-    claim = f"At epoch {EPOCHS[-1]:g}, the best recipe beats the paper's ordinary network under PGD"
-    over_theirs = score(BEST, "robust", epoch=EPOCHS[-1]) - printed["parent"]
+    claim = f"At epoch {EPOCHS[-1]:g}, the headline child beats the paper's adversarial parent under PGD"
+    over_theirs = score(HEADLINE, "robust", epoch=EPOCHS[-1]) - printed["parent"]
     judge(claim, over_theirs, about(study, longer), their_lead, paper="loo")
 
 # %% [markdown]
-# Our own hypotheses are that the ordinary network wins in the worst case, and that the best recipe's gap grows as it
-# trains. In each of the pairs, we expect the first model to keep more.
+# Our own hypotheses are that the adversarial parent wins in the worst case, and that the headline child's gap grows as
+# it trains. In each of the pairs, we expect the first model to keep more.
 
 # %% tags=["nbval-ignore-output"]
 if not pretrained:
     if adversarial_parent:
-        claim = f"{at_the_end}, the ordinary network beats the best recipe in the worst case"
+        claim = f"{at_the_end}, the adversarial parent beats the headline child in the worst case"
         judge(claim, -lead["worst"], about_headline)
     if len(EPOCHS) > 1:
-        growth = gap(BEST, epoch=EPOCHS[-1]) - gap(BEST, epoch=EPOCHS[0])
-        judge("The best recipe's gap grows from the first stop to the last", growth, about(study, longer))
-    cures = [(SOFT, BEST), (ORDINARY, SOFT), (ORDINARY, SMOOTH)]
-    controls = [(INHERITED, PLAIN), (INHERITED, INHERITED_PROBE), (BEST, BEST_PROBE)]
+        growth = gap(HEADLINE, epoch=EPOCHS[-1]) - gap(HEADLINE, epoch=EPOCHS[0])
+        judge("The headline child's gap grows from the first stop to the last", growth, about(study, longer))
+    cures = [(SOFT, HEADLINE), (ADVERSARIAL, SOFT), (ADVERSARIAL, SMOOTH)]
+    controls = [(INHERITED, PLAIN), (INHERITED, INHERITED_PROBE), (HEADLINE, HEADLINE_PROBE)]
     judge_pairs(at_the_end, cures + controls, about(study, longer))
 
 # %% [markdown]
@@ -615,36 +622,32 @@ def judge_pretrained(claim, points, caption):
 
 
 if pretrained and adversarial_parent:
-    claim = "Under PGD, the benign kernel trained against PGD beats the ordinary network"
+    claim = "Under PGD, the headline child beats the adversarial parent"
     judge_pretrained(claim, lead["robust"], about_headline)
-    claim = "That child's gap from PGD to the worst case exceeds the ordinary network's"
+    claim = "The headline child's gap from PGD to the worst case exceeds the adversarial parent's"
     judge_pretrained(claim, lead["robust"] - lead["worst"], about_headline)
-    judge_pretrained("In the worst case, the ordinary network beats that child", -lead["worst"], about_headline)
+    claim = "In the worst case, the adversarial parent beats the headline child"
+    judge_pretrained(claim, -lead["worst"], about_headline)
 
 # %%
 if pretrained and adversarial_parent and EPOCHS[-1] > second_epochs:
-    later = {measure: score(BEST, measure, epoch=EPOCHS[-1]) - score(ORDINARY, measure) for measure in MEASURES}
-    child = f"With {EPOCHS[-1] / second_epochs:g} times its training, that child"
-    judge_pretrained(f"{child} beats the ordinary network under PGD", later["robust"], about(study, longer))
+    later = {measure: score(HEADLINE, measure, epoch=EPOCHS[-1]) - score(ADVERSARIAL, measure) for measure in MEASURES}
+    child = f"With {EPOCHS[-1] / second_epochs:g} times its training, the headline child"
+    judge_pretrained(f"{child} beats the adversarial parent under PGD", later["robust"], about(study, longer))
     judge_pretrained(f"{child} is still behind in the worst case", -later["worst"], about(study, longer))
 
 # %%
-CONTROLLED = {
-    "After benign training, the adversarial kernel beats the benign one in the worst case": (INHERITED, PLAIN),
-    f"In the worst case, the {BEST}, beats its linear probe": (BEST, BEST_PROBE),
-    f"In the worst case, the {INHERITED}, beats its linear probe": (INHERITED, INHERITED_PROBE),
-}
-for claim, (more, less) in CONTROLLED.items():
+for more, less in [(INHERITED, PLAIN), (HEADLINE, HEADLINE_PROBE), (INHERITED, INHERITED_PROBE)]:
     if pretrained and {more, less} <= set(MODELS):
-        judge_pretrained(claim, score(more) - score(less), about(study, longer))
+        judge_pretrained(f"In the worst case, “{more}” beats “{less}”", score(more) - score(less), about(study, longer))
 
 # %% [markdown]
 # ## An older parent
 #
 # The paper also finds resistance to PGD with no adversarial training at all. In its Table 11, at twice the usual
-# radius, the benign child of a benign parent does as well as the ordinary network. That parent has trained for 100
-# epochs. So we let ours train on, from scratch, and give it a benign child at each of the `parent_epochs`. We attack
-# the parent too, and note how much of its training set it fitted in its last epoch.
+# radius, the benign parent's child does as well as the adversarial parent. Its parents have trained for 100 epochs. So
+# we let ours train on, from scratch, and give it a child, with benign training, at each of the `parent_epochs`. We
+# attack the parent too, and note how much of its training set it fitted in its last epoch.
 
 
 # %%
@@ -668,13 +671,13 @@ def at_twice_the_radius(study):
 def draw_older(runs, radii):
     fig, axes = plt.subplots(1, len(radii), figsize=(7.5, 3.5), sharey=True)
     for ax, each in zip(axes, radii, strict=True):
-        draw_accuracies(ax, own := each.rows(runs), "parent_epoch")
-        of_parent = own.groupby("parent_epoch")["parent robust"].mean()
-        ax.plot(of_parent, "x--", color=COLOURS["robust"], lw=0.8, label="the parent, under PGD", clip_on=False)
-        draw_printed(ax, {"paper's child, PGD": each.published("robust", *TABLES)["benign/benign"]})
-        ax.set(title=str(each), xlabel="parent's epochs", xticks=of_parent.index)
-    axes[0].set(ylabel="test accuracy (%)", ylim=(-2, None))
-    fig.legend(*axes[0].get_legend_handles_labels(), loc="outside upper center", ncols=4, title="The benign child")
+        of_parent = each.rows(runs).groupby("parent_epoch")["parent robust"].mean()
+        draw_bars(ax, each.rows(runs), "parent_epoch", of_parent.index)
+        ax.plot(of_parent.to_numpy(), "D", color=draw.COLOURS["benign"], label="its parent, PGD", clip_on=False)
+        draw_printed(ax, {"paper, PGD": each.published("robust", *TABLES)["benign/benign"]})
+        ax.set(title=str(each), xlabel="parent's epochs", xlim=(-0.9, len(of_parent) - 0.4))
+    axes[0].set_ylabel("test accuracy (%)")
+    fig.legend(*ax.get_legend_handles_labels(), loc="outside upper center", ncols=4, title="The benign parent's child")
     return fig
 
 
@@ -683,25 +686,26 @@ if parent_epochs:
     radii, oldest = [study, at_twice_the_radius(study)], max(parent_epochs)
     older = report.grid("older", benign_child, radii, parent_epoch=sorted(parent_epochs))
     sizes = about(replace(study, epochs=oldest, second_epochs=benign_second_epochs), older, "from scratch")
-    about_older = f"No model here trains against an attack. Attacks at ε and 2ε. The oldest parent: {sizes}"
+    about_older = f"Attacks at ε and 2ε. The oldest parent: {sizes}"
     formats = dict.fromkeys(["parent fit", "parent clean", "parent robust"], ".1f") | FORMATS
     display(report.table(summarise(older, ["study", "parent_epoch"], formats), "audit_older", caption=about_older))
-    report.figure(draw_older(older, radii), "audit_older", older.round(4), caption=f"{about_older} {DOTS}")
+    shows = "How well the benign parent's child resists attacks at two radii, with no adversarial training at all."
+    report.figure(draw_older(older, radii), "audit_older", older.round(4), shows=shows, caption=f"{about_older} {DOTS}")
 
 # %% [markdown]
-# At the defaults, the benign child keeps little under PGD at either radius.
+# At the defaults, the benign parent's child keeps little under PGD at either radius.
 #
 # We judge the oldest parent's child, at each radius, by two rules that we fixed before the run. Does it keep more under
-# PGD than its parent? And does it fall to other attacks, as the best recipe does? Both speak only of the models that
+# PGD than its parent? And does it fall to other attacks, as the headline child does? Both speak only of the models that
 # we train.
 
 # %% tags=["nbval-ignore-output"]
 for each in radii if parent_epochs else []:
-    own, child = each.rows(older), f"benign child of a benign parent of {oldest:g} epochs ({each})"
+    own, child = each.rows(older), f"child of a benign parent of {oldest:g} epochs ({each})"
     gain = scores(own, "robust", parent_epoch=oldest) - scores(own, "parent robust", parent_epoch=oldest)
-    claim = f"The {child} keeps more under PGD than that parent."
+    claim = f"After benign training, the {child} keeps more under PGD than that parent."
     report.finding("Longer and wider", claim, caption=about_older, **in_each_model(gain))
-    judge_the_fall(f"The {child}", own, about_older, parent_epoch=oldest)
+    judge_the_fall(f"After benign training, the {child}", own, about_older, parent_epoch=oldest)
 
 # %% [markdown]
 # ## Wider
@@ -712,7 +716,7 @@ for each in radii if parent_epochs else []:
 
 # %%
 WIDTHS = sorted(widths) if widths and isinstance(study.net, loo.ResNet) else []
-WIDENED = [model for model in (BEST, INHERITED, INHERITED_PROBE, PLAIN, ORDINARY) if model in MODELS]
+WIDENED = [model for model in (HEADLINE, INHERITED, INHERITED_PROBE, PLAIN, ADVERSARIAL) if model in MODELS]
 brief = replace(study, second_epochs=wide_second_epochs, test_size=wide_test_size)
 
 # %% tags=["nbval-ignore-output"]
@@ -728,64 +732,50 @@ if WIDTHS:
 # %% tags=["nbval-ignore-output"]
 if len(WIDTHS) > 1:
     figure = draw_curves(wider, "network", str(study))
-    report.figure(figure, "audit_wider", wider.round(4), caption=f"{about_widths} {DOTS}")
+    shows = "Each model's accuracy against the ResNet's width: with no attack, under PGD, and in the worst case."
+    report.figure(figure, "audit_wider", wider.round(4), shows=shows, caption=f"{about_widths} {DOTS}")
 
 # %% [markdown]
-# The gap is the distance between the two lower curves. At the greater width it is wide for the best recipe, and narrow
-# for the probe and the ordinary network, which have no jumps.
+# The gap is the distance between the two lower curves. At the greater width it is wide for the headline child, and
+# narrow for the probe and the adversarial parent, which have no jumps.
 #
 # ### Verdicts on width
 #
 # If the gap fades, it is larger at the least width than at the greatest. We also ask whether any of it remains there,
-# beyond the ordinary network's, and what is left in the worst case. All of this was written before the published run.
+# beyond the adversarial parent's, and what is left in the worst case. All of this was written before the published run.
 
 # %% tags=["nbval-ignore-output"]
 if WIDTHS:
-    widest = gap(BEST, wider, network=most)
+    widest = gap(HEADLINE, wider, network=most)
     if least < most:
-        claim = f"The best recipe's gap is larger at width {least} than at {most}"
-        judge(claim, gap(BEST, wider, network=least) - widest, about_widths)
+        claim = f"The headline child's gap is larger at width {least} than at {most}"
+        judge(claim, gap(HEADLINE, wider, network=least) - widest, about_widths)
     if adversarial_parent:
-        claim = f"At width {most}, the best recipe's gap exceeds the ordinary network's"
-        judge(claim, widest - gap(ORDINARY, wider, network=most), about_widths)
-    pairs = [(ORDINARY, BEST), (INHERITED, PLAIN), (INHERITED, INHERITED_PROBE)]
+        claim = f"At width {most}, the headline child's gap exceeds the adversarial parent's"
+        judge(claim, widest - gap(ADVERSARIAL, wider, network=most), about_widths)
+    pairs = [(ADVERSARIAL, HEADLINE), (INHERITED, PLAIN), (INHERITED, INHERITED_PROBE)]
     judge_pairs(f"At width {most}", pairs, about_widths, wider, network=most)
-
-# %% [markdown]
-# **Does width favour the paper in other ways?** We picked these three differences after the published run, as the ones
-# that lean its way. So they get intervals, and no verdicts.
-
-# %% tags=["nbval-ignore-output"]
-if len(WIDTHS) > 1 and {PLAIN, ORDINARY} <= set(MODELS):
-    narrow, wide = (partial(score, runs=wider, network=w) for w in (least, most))
-    afterwards = {
-        "best recipe less ordinary network, under PGD": wide(BEST, "robust") - wide(ORDINARY, "robust"),
-        "best recipe's rise with width, in the worst case": wide(BEST) - narrow(BEST),
-        "benign child's rise with width, under PGD": wide(PLAIN, "robust") - narrow(PLAIN, "robust"),
-    }
-    caption = f"At width {most}, or from {least} to {most}, with a 95% margin. {about_widths}"
-    display(report.table(intervals(afterwards, "difference", "points"), "audit_wider_afterwards", caption=caption))
 
 # %% [markdown]
 # ## Limits
 #
 # * Every robust accuracy is an upper bound, the worst case too, and each attack has a small budget. A probe and the
-#   ordinary network face fewer attacks than a centered child: none through a surrogate.
-# * The SiLU child has a parent of its own, and so differs from the best recipe in more than its jumps.
-# * The ordinary network does not train on with the children, and every width has the same learning rates.
+#   adversarial parent face fewer attacks than a centered child: none through a surrogate.
+# * The SiLU child has a parent of its own, and so differs from the headline child in more than its jumps.
+# * The adversarial parent does not train on with the children, and every width has the same learning rates.
 # * Each stage of the paper has 39,100 batches against 20 steps of PGD. On its network, our child has 98 against 5, and
-#   one seed. Our ordinary networks are all smaller: from scratch they get 42 to 45% of clean images right, and the
+#   one seed. Our adversarial parents are all smaller: from scratch they get 42 to 45% of clean images right, and the
 #   paper's 82%.
 # * The paper's network has 557,056 ReLUs. On our halved images, width 32 has an eighth of that. The pretrained network
 #   shrinks an image early, and so has a twelfth. Its max-pool jumps too, and only the central difference smooths that.
 # * Fine-tuning is not training from scratch. All seeds start from one checkpoint, and we chose Adam's rate in a small
-#   trial. The ordinary network's rate falls to zero, while a child's is constant.
+#   trial. The adversarial parent's rate falls to zero, while a child's is constant.
 #
 # ## The published runs
 #
-# `advbias run 25 --profile full_size` trains **the paper's own network** on all of CIFAR-10. After only a quarter of an
-# epoch, the best recipe is near the paper's accuracy under PGD, and far above its ordinary network. But PGD through
-# soft gates then breaks all its images but one.
+# `advbias run 25 --profile full_size` trains **the paper's network** on all of CIFAR-10. After only a quarter of an
+# epoch, the headline child is near the paper's accuracy under PGD, and far above the paper's adversarial parent. But
+# PGD through soft gates then breaks all its images but one.
 
 # %%
 show_published("25_scale", "audit_longer", setting="cifar10_eps4of255", run="full_size")
@@ -794,13 +784,13 @@ show_published("25_scale", "audit_longer", setting="cifar10_eps4of255", run="ful
 # `advbias run 25 --profile laptop` makes two smaller runs. The first has **narrow networks**, on CIFAR-10 at 16 × 16
 # pixels. They show the same fall, but not the paper's accuracy under PGD.
 #
-# 1. **Longer training does not help.** No curve gains more than a point or two after the third epoch. The best recipe
-#    does not beat the ordinary network under PGD, and keeps almost nothing in the worst case.
+# 1. **Longer training does not help.** No curve gains more than a point or two after the third epoch. The headline
+#    child does not beat the adversarial parent under PGD, and keeps almost nothing in the worst case.
 # 2. **Neither cure works.** Soft gates add a few points to the worst case. SiLU closes the gap, but by taking away the
 #    accuracy under PGD.
-# 3. **The gap is still there at width 32,** after a short training. Yet width may favour the paper: the best recipe is
-#    now ahead of the ordinary network under PGD, though by far less than the paper's.
-# 4. **The adversarial kernel passes on robustness** at every length and width. But a probe on the same parent keeps
+# 3. **The gap is still there at width 32,** after a short training. The headline child is now a little ahead of the
+#    adversarial parent under PGD, though by far less than in the paper.
+# 4. **The adversarial parent passes on robustness** at every length and width. But a probe on the same parent keeps
 #    more, so we cannot show that the kernel adds any to the last features.
 
 # %%
@@ -810,8 +800,8 @@ show_published("25_scale", "audit_longer", "audit_wider", setting="cifar10_eps4o
 
 # %% [markdown]
 # The second has the **pretrained** network, on [these images](../docs/results.md#which-images-were-they) at full size,
-# and leaves out the clean update. The best recipe's accuracy under PGD rises with training, and by the last stop has
-# caught up with the ordinary network's. But its worst case stays under one percent. The adversarial kernel's child
+# and leaves out the clean update. The headline child's accuracy under PGD rises with training, and by the last stop has
+# caught up with the adversarial parent's. But its worst case stays under one percent. The adversarial parent's child
 # keeps about four fifths of its accuracy under PGD in the worst case, against about half from scratch. Again its probe
 # keeps more.
 

@@ -77,7 +77,7 @@ def test_a_notebook_runs_on_a_flax_network_adam_and_other_images(run):
 
 
 def test_the_audit_does_too_and_the_best_recipe_alone_is_part_of_the_whole(run):
-    (record, whole), (_, alone) = run("20", CELL), run("20", CELL, best_only=True)
+    (record, whole), (_, alone) = run("20", CELL), run("20", CELL, headline_only=True)
     check(record)
     first, every = (page["audits"].drop(columns="arrays") for page in (alone, whole))
     assert first[["kernel", "training"]].to_numpy().tolist() == [["benign", "PGD"]] and len(first.merge(every)) == 1
@@ -92,7 +92,7 @@ def test_the_audit_does_too_and_the_best_recipe_alone_is_part_of_the_whole(run):
 
 @pytest.mark.parametrize("number", ["11", "25"])
 def test_without_an_adversarial_parent_none_is_trained(run, number, tmp_path):
-    brief = {"widths": None, "followed": ["best"], "stops": [2], "parent_epochs": [3]} if number == "25" else {}
+    brief = {"widths": None, "followed": ["headline"], "stops": [2], "parent_epochs": [3]} if number == "25" else {}
     record, _ = run(number, adversarial_parent=False, store=tmp_path / "store", **brief)
     labels = Store(tmp_path / "store").entries().label
     assert record.claims and labels.str.contains("benign parent").any()

@@ -62,7 +62,7 @@ def test_no_paper_is_credited_with_a_hypothesis_of_ours():
     assert not claims.verdict[~ours].str.contains("supported").any()
     # Loo et al. claim nothing beyond PGD, so the audits judge only their headline.
     (headline,) = claims.claim[(claims.paper == "loo") & (claims.notebook >= "20")]
-    assert "beats the ordinary network under PGD" in headline
+    assert "beats the adversarial parent under PGD" in headline
 
 
 @pytest.mark.parametrize("run", RUNS)

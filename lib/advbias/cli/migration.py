@@ -21,7 +21,7 @@ def _from_pretrained_audit(own: Section, shared: Section) -> tuple[str, Section]
         "more_seeds": None,
         "parent_epochs": None,
     }
-    new |= {"followed": ["best"], "others": ["inherited", "plain", "best_probe", "inherited_probe"]}
+    new |= {"followed": ["headline"], "others": ["inherited", "plain", "headline_probe", "inherited_probe"]}
     if not pretrained:
         return "25_scale/from_scratch", new
     new.pop("learning_rate", None)
