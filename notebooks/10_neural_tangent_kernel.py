@@ -20,10 +20,11 @@
 #
 # In a very wide network this kernel hardly changes during training. In the networks that people use it changes a great
 # deal, and Loo, Hasani, Amini and Rus ([arXiv 2210.12030](https://arxiv.org/abs/2210.12030)) ask what *adversarial*
-# training does to it. This notebook builds their three instruments and tries each on real images:
+# training does to it. Adversarial training learns from images that an attack has changed, and *benign* training uses no
+# attack. This notebook builds the paper's three instruments and tries each on real images:
 #
 # 1. the kernel itself, and two numbers that sum it up;
-# 2. a **parent** network, trained benignly or adversarially, whose kernel we follow;
+# 2. a **parent**: a network in benign or in adversarial training, whose kernel we follow;
 # 3. a **child** that trains on while the parent's kernel is held still, to see what that kernel is worth.
 #
 # The defaults are **stand-ins** that run in seconds: shrunken MNIST digits for CIFAR, and a tiny ResNet for ResNet-18.
@@ -142,8 +143,9 @@ def kernel(study, seed, f, params):
 
 
 # %% [markdown]
-# We try each step at once on one case, which `small()` keeps cheap. Here it is the untrained network. `frozen` is its
-# $f$ with the statistics of batch norm held still, as otherwise an image's output would depend on its batch.
+# We try each step at once on one case, which `small()` keeps cheap. Here the case is the untrained network.
+# `frozen` is the function $f$ with the statistics of batch norm held still. Otherwise an image's output would depend on
+# the other images in its batch.
 
 # %%
 case = study.small()
@@ -152,8 +154,9 @@ K_start = kernel(case, seed, start.frozen, start.params)
 K_start.shape
 
 # %% [markdown]
-# This one can be checked by hand. The last layer computes $W^\top \varphi(x) + b$ from the features $\varphi(x)$ of
-# the layer below, and the paper's ResNet starts it at $W = 0$. No gradient then gets past it, so
+# The untrained network's kernel can be checked by hand. The last layer computes $W^\top \varphi(x) + b$ from the
+# features $\varphi(x)$ of the layer below, and the paper's ResNet starts it at $W = 0$. No gradient then gets past it,
+# so
 #
 # $$K(x, x') = \varphi(x) \cdot \varphi(x') + 1.$$
 
@@ -194,7 +197,7 @@ pictures = report.grid("pictures", cosines, [study], network=TITLES)
 shown = {TITLES[run.network]: run.arrays for run in pictures[~pictures.diverged].itertuples()}
 
 # %%
-fig, axes = plt.subplots(1, 3, figsize=(10.5, 3.2))
+fig, axes = plt.subplots(1, 3, figsize=(9.5, 2.8))
 for ax, (title, arrays) in zip(axes, shown.items(), strict=False):
     classes = np.unique(arrays["label"])
     ticks = {np.flatnonzero(arrays["label"] == c).mean(): c for c in classes[:: max(1, len(classes) // 10)]}
@@ -202,7 +205,8 @@ for ax, (title, arrays) in zip(axes, shown.items(), strict=False):
     ax.set(xticks=list(ticks), xticklabels=ticks.values(), yticks=list(ticks), yticklabels=ticks.values())
     ax.set(title=title, xlabel="class of the image", ylabel="class of the image")
 numbers = pd.concat({title: pd.DataFrame(each["cosines"]) for title, each in shown.items()}, names=["kernel", "row"])
-report.figure(fig, "loo_kernels", numbers.round(4), caption=study.caption("kernel", runs=pictures))
+shows = "How alike a network finds each pair of images, at the start, after benign and after adversarial training."
+report.figure(fig, "loo_kernels", numbers.round(4), shows=shows, caption=study.caption("kernel", runs=pictures))
 
 # %% [markdown]
 # The images are sorted by class, and each panel has its own colour scale. At the start all images look nearly alike to
@@ -219,7 +223,8 @@ report.figure(fig, "loo_kernels", numbers.round(4), caption=study.caption("kerne
 # [Notebook 11](11_kernel_evolution.ipynb) defines both, and judges the paper's account of them.
 #
 # Any two runs end with different kernels, if only through the order of their batches. To see how much is due to the
-# attack, we also follow a *control*: on batches in another order, with two updates on each, but no attack.
+# attack, we also follow a *control*. The control sees the batches in another order. It makes two updates on each batch,
+# like the adversarial parent, but uses no attack.
 
 
 # %%
@@ -244,26 +249,34 @@ PARENTS = ["benign", "adversarial", "control"]
 courses = report.grid("courses", course, [study], parent=PARENTS).drop(columns=["study", "seed"])
 
 # %%
-fig, axes = plt.subplots(1, 3, figsize=(10.5, 3))
+fig, axes = plt.subplots(1, 3, figsize=(9, 2.9))
 for ax, measure in zip(axes, ["velocity", "distance_to_final", "effective_rank"], strict=True):
     for parent, own in courses.groupby("parent", sort=False):
         colour, line = ("benign", ":") if parent == "control" else (parent, "-")
         draw.mean(ax, own, "epoch", measure, color=draw.COLOURS[colour], linestyle=line, label=parent)
     ax.set(xlabel="epoch", ylabel=measure.replace("_", " "), yscale="log" if measure == "velocity" else "linear")
 fig.legend(*axes[0].get_legend_handles_labels(), loc="outside upper center", ncols=3)
-report.figure(fig, "loo_kernel_evolution", courses, caption=study.caption("kernel"))
+shows = (
+    "How fast a network's tangent kernel moves during training, how far it has still to go, and how many directions "
+    "it uses."
+)
+about = (
+    f"The control is a second benign training, with as many updates as the adversarial one. {study.caption('kernel')}"
+)
+report.figure(fig, "loo_kernel_evolution", courses, shows=shows, caption=about)
 
 # %% [markdown]
-# The dotted control shows how much of the gap between the curves is chance or longer training: at the defaults, much of
-# it. The effective rank grows but stays tiny, as one direction, shared by all images, dominates these kernels. That
+# The dotted control shows how far two runs differ through chance and longer training alone. At the defaults, that
+# explains much of the gap between the two parents.
+#
+# The effective rank grows but stays tiny, because one direction that all images share dominates these kernels. That
 # makes the distance a blunt measure. Even the *initial* kernel is close to the final one, though their pictures differ.
 #
 # ## Three ways to train on
 #
 # A trained parent $\theta_0$ has a kernel, and it has the answers that it has already learned. To see what the kernel
-# is worth, the paper compares three *dynamics*. Here we train a child with each; in notebook 12, *standard* is the
-# parent itself. Let $J(x)$ be the Jacobian of the logits at $\theta_0$. Its rows are the gradients from above, the
-# image's *tangent features*.
+# is worth, the paper compares three *dynamics*. Here we train a child with each of them. Let $J(x)$ be the Jacobian
+# of the logits at $\theta_0$. Its rows are the gradients from above, which we call the image's *tangent features*.
 #
 # | Dynamics | Logits | Kernel | Starts from |
 # |---|---|---|---|
@@ -309,8 +322,9 @@ for dynamics in ("standard", "centered"):
 # %% [markdown]
 # ### What a centered child inherits
 #
-# It starts with none of its parent's answers, but they are within its reach. The network is linear in its last layer,
-# so $\varphi(x)$ is itself among the tangent features. Move that layer by its own value $(W_0, b_0)$, and no other:
+# A centered child starts with none of its parent's answers, but they are within its reach. The network is linear in its
+# last layer, so $\varphi(x)$ is itself among the tangent features. Double that layer's weights $(W_0, b_0)$, and leave
+# the other layers alone. Then
 #
 # $$J(x)\,(\theta - \theta_0) = W_0^\top \varphi(x) + b_0 = f(x; \theta_0).$$
 
@@ -335,7 +349,7 @@ if type(case.net) is loo.ResNet:  # We do not know which of another network's we
 # $$g(x) = \sum_i \Theta(x, x_i)\, \alpha_i, \qquad \Theta(x, x') = J(x)\, J(x')^\top.$$
 #
 # $\Theta$ is the full kernel: a $C \times C$ matrix for each pair of images, with the $K^c$ on its diagonal. To check
-# this, we take it for a few training images and a few new ones.
+# the sum, we compute $\Theta$ for a few training images and a few new ones.
 
 # %%
 x_few, y_few = (each[:16] for each in case.train_images.load())
@@ -344,8 +358,8 @@ Theta_few, Theta_new = np.split(full, [len(x_few)])
 Theta_new.shape
 
 # %% [markdown]
-# We train the weights by plain gradient descent, which is stable if the step size is the number of images over the
-# kernel's norm. Then we take the same steps with no network at all, from $\alpha = 0$:
+# We train the weights by gradient descent without momentum. The step size is the number of images divided by the
+# kernel's norm, which keeps the descent stable. Then we take the same steps with no network at all, from $\alpha = 0$:
 #
 # $$\alpha_i \leftarrow \alpha_i - \eta\, \frac{\partial \ell}{\partial g(x_i)}.$$
 
@@ -362,18 +376,20 @@ gap = np.abs(kernel_sum(Theta_new, alpha) - from_weights).max()
 print(f"On the new images the logits reach {np.abs(from_weights).max():.2g}, and the two ways differ by {gap:.1g}.")
 
 # %% [markdown]
-# They agree, up to rounding. So the kernel and the training set decide all that a centered child learns. Batches and
+# The two agree, up to rounding. So the kernel and the training set decide all that a centered child learns. Batches and
 # momentum only change the $\alpha_i$. Adam scales each weight on its own, so its child is no such sum.
 #
 # ## The six children
 #
-# We attack each child in two ways: by PGD on the model itself, as the paper does, and with the images that were made to
-# fool its parent. The second is a cheap safeguard. $J(x)$ jumps whenever a ReLU switches, a gradient cannot see a jump,
-# and so PGD may be misled on the two fixed-kernel models. That is our explanation. The paper's Appendix E reports that
-# other networks' examples fool a centered model better than its own do, and leaves the cause open.
+# We attack each child in two ways. The first is PGD on the child itself, as in the paper. The second uses the images
+# that PGD made to fool the child's parent.
 #
-# Here an image *survives* an attack if the model gets it right both before and after. The *robust accuracy* of the
-# paper and of notebooks 12 to 15 asks only for the second, and so can be a little higher.
+# The second attack is a cheap safeguard. The paper's Appendix E reports that other networks' examples fool a centered
+# model better than its own do, and leaves the cause open. Our explanation is *gradient masking*: a gradient that
+# misleads the attack. $J(x)$ jumps whenever a ReLU switches, and a gradient cannot see a jump.
+#
+# Here an image *survives* an attack if the model gets it right both before and after the attack. The *robust accuracy*
+# of the paper and of notebooks 12 to 15 asks only that the model is right afterwards, and so can be a little higher.
 
 
 # %%
@@ -410,27 +426,29 @@ report.table(outcomes, "loo_three_dynamics", caption=caption)
 def draw_bars(ax, parent):
     own = outcomes[outcomes.parent == parent].set_index("dynamics")[["clean", "pgd", "both_attacks"]]
     for k, dynamics in enumerate(DYNAMICS):
-        a, look = own.loc[dynamics], {"color": draw.COLOURS.get(dynamics), "label": dynamics}
+        a, look = own.loc[dynamics], {"color": draw.COLOURS.get(dynamics), "label": f"{dynamics} child"}
         ax.bar(np.arange(3) + 0.27 * (k - 1), a, 0.25, yerr=np.sqrt(a * (100 - a) / study.test_size), **look)
         if a.isna().all():
             ax.text(0.27 * (k - 1), 2, "diverged", rotation=90, ha="center")
     ax.hlines(
         own.loc["none"], np.arange(3) - 0.42, np.arange(3) + 0.42, draw.COLOURS["guide"], "--", label="the parent"
     )
-    ax.set_xticks(range(3), ["clean", "PGD on the model", "both attacks"])
+    ax.set_xticks(range(3), ["no attack", "PGD", "PGD and the\nparent's examples"])
     ax.set(title=f"From the {parent} parent", ylabel="test accuracy (%)", ylim=(0, 100))
 
 
 # %%
-fig, axes = plt.subplots(1, 2, figsize=(10, 3.1), sharey=True)
+fig, axes = plt.subplots(1, 2, figsize=(8.5, 3.2), sharey=True)
 draw_bars(axes[0], "benign")
 draw_bars(axes[1], "adversarial")
 fig.legend(*axes[0].get_legend_handles_labels(), loc="outside upper center", ncols=4)
-report.figure(fig, "loo_three_dynamics", outcomes, caption=caption)
+shows = "The accuracy, with and without an attack, of three ways to train on from a benign or an adversarial network."
+about = f"A standard child's kernel moves, and the other two keep the parent's. Whiskers are standard errors. {caption}"
+report.figure(fig, "loo_three_dynamics", outcomes, shows=shows, caption=about)
 
 # %% [markdown]
 # Compare the centered bars across the two panels. Both models started from zero and saw only clean images, so they
-# differ in their kernels alone. Then compare the middle group with the right one: where a bar drops, PGD on the model
+# differ in their kernels alone. Then compare the middle group with the right one: where a bar drops, PGD on the child
 # missed adversarial images that exist.
 #
 # The paper finds that *the adversarial kernel gives robustness even to benign training*. One seed cannot settle that,
@@ -450,9 +468,10 @@ report.figure(fig, "loo_three_dynamics", outcomes, caption=caption)
 #
 # ## The published run
 #
-# This is the same notebook at the `laptop` profile, on CIFAR-10. The kernels' blocks are coarser there: the animals,
-# classes 2 to 7, against the vehicles. *Both* parents' kernels slow down, and the control's far less. The effective
-# rank rises much further than at the defaults. Again only the adversarial parent's children are robust.
+# This is the same notebook at the `laptop` profile, on CIFAR-10. The kernels' blocks are coarser there. They set the
+# animals, classes 2 to 7, apart from the vehicles. *Both* parents' kernels slow down, and the control's kernel slows
+# far less. The effective rank rises much further than at the defaults. Again only the adversarial parent's children are
+# robust.
 
 # %%
 figures = "loo_kernels", "loo_kernel_evolution", "loo_three_dynamics"

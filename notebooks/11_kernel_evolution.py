@@ -16,8 +16,9 @@
 #
 # A network's **tangent kernel** says which images it treats as alike when it learns;
 # [notebook 10](10_neural_tangent_kernel.ipynb) introduces it. Loo, Hasani, Amini and Rus
-# ([arXiv 2210.12030](https://arxiv.org/abs/2210.12030)) report that it changes quickly at the start of training and
-# then settles, and that adversarial training makes it settle somewhere else.
+# ([arXiv 2210.12030](https://arxiv.org/abs/2210.12030)) report that the kernel changes quickly at the start of training
+# and then settles. They also report that adversarial training, which learns from attacked images, makes the kernel
+# settle somewhere else than benign training, which uses no attack.
 #
 # We follow two networks from one start, and measure four things about their kernels on the way. That gives the paper's
 # Figures 1 and 2, and Figure 6, which is Figure 1 at twice the radius. The code on this page is the
@@ -66,7 +67,7 @@ dataset: Dataset = "mnist"  # mnist, cifar10 or cifar100
 eps: Radius | None = None  # attack radius; None is 0.1 for MNIST and 4/255 for CIFAR
 seeds: Several[Seed] = [0]  # each draws the weights, the batches and the attacks; a verdict needs three
 epochs: Positive = 5  # length of the parents' training
-adversarial_parent: bool = True  # false follows the benign network alone, which costs far less
+adversarial_parent: bool = True  # false follows the benign parent alone, which costs far less
 checkpoints: Several[NonNegative] | None = None  # epochs to measure, beside the first and the last; None is all
 
 # The images and the network.
@@ -127,8 +128,8 @@ report = Report("11_kernel_evolution", out, paper="loo", setting=study.name)
 # ## The kernel along a run
 #
 # The networks that we follow are the **parents** of the later notebooks. The *benign* one trains on clean images. The
-# *adversarial* one also trains on the worst image that PGD finds near each. As in the authors' code, a parent leaves a
-# checkpoint at every epoch, and at seven early moments.
+# *adversarial* one also trains on the worst image that PGD finds near each clean one. As in the authors' code, a parent
+# leaves a checkpoint at every epoch, and at seven early moments.
 
 
 # %%
@@ -187,10 +188,12 @@ def distance_to_final(K):
 distance_to_final(tried).round(3)
 
 # %% [markdown]
-# **How fast does it move?** The *velocity* is the distance from the checkpoint before, $\delta$ epochs earlier, per
-# epoch. The first checkpoint has none, and nor has one that is more than an epoch after the last that we measure.
+# **How fast does it move?** Let the previous checkpoint be $\delta$ epochs earlier. The *velocity* is the distance from
+# that checkpoint, per epoch:
 #
 # $$v_t = S(K_{t - \delta}, K_t) \,/\, \delta.$$
+#
+# The first checkpoint has no velocity. We also give none where $\delta$ is more than one epoch.
 
 
 # %%
@@ -222,7 +225,7 @@ effective_rank(tried).round(2)
 #
 # $$M_{cd} = \frac{A(K^c, y_d y_d^\top)}{\frac1C \sum_e A(K^e, y_d y_d^\top)}$$
 #
-# says how much better than the average class kernel that of class $c$ groups the images of class $d$. The
+# says how well the kernel of class $c$ groups the images of class $d$, compared with the average class's kernel. The
 # *specialization* is the mean of this matrix's diagonal (Shan and Bordelon, 2021).
 
 
@@ -240,8 +243,8 @@ for epoch in (0, case.epochs):
     print(f"Specialization at epoch {epoch:g}: {specialization(matrix(case, at(benign, epoch))):.3f}")
 
 # %% [markdown]
-# It is 1 if all classes share one kernel, as they do at the start: the paper's ResNet begins with its last layer at
-# zero. It is above 1 if each class's score has learned features for that class.
+# The specialization is 1 if all classes share one kernel. They do at the start, because the paper's ResNet begins with
+# its last layer at zero. The specialization is above 1 if each class's score has learned features for that class.
 #
 # ## Figures 1 and 6: the four measures over time
 #
@@ -281,20 +284,24 @@ MEASURES = {
 
 
 def draw_measures(runs, title):
-    fig, axes = plt.subplots(1, 4, figsize=(12, 2.9))
-    for ax, (measure, label) in zip(axes, MEASURES.items(), strict=True):
+    fig, axes = plt.subplots(2, 2, figsize=(8, 5.4))
+    for ax, (measure, label) in zip(axes.flat, MEASURES.items(), strict=True):
         for kind, own in runs.groupby("parent", sort=False):
             draw.mean(ax, own, "epoch", measure, color=draw.COLOURS[kind], label=f"{kind} training")
         ax.set(ylabel=label, yscale="log" if measure == "velocity" and (runs.velocity > 0).any() else "linear")
         draw.epoch_axis(ax, "epoch", runs.epoch.max())
-    fig.legend(*axes[0].get_legend_handles_labels(), loc="outside upper center", ncols=2, title=title)
+    fig.legend(*ax.get_legend_handles_labels(), loc="outside upper center", ncols=2, title=title)
     return fig
 
 
 # %%
-shows, numbers = study.items("Figure 1", "Figure 6"), runs[["epoch", "diverged", *MEASURES, "parent", "seed"]]
-caption = study.caption("kernel", shows=shows, runs=runs)
-report.figure(draw_measures(runs, str(study)), "loo_evolution", numbers, caption=caption, item=shows)
+items, numbers = study.items("Figure 1", "Figure 6"), runs[["epoch", "diverged", *MEASURES, "parent", "seed"]]
+shows = (
+    "How a network's tangent kernel changes during training: its speed, how far it has still to go, how many "
+    "directions it uses, and how much classes differ."
+)
+caption = f"{study.caption('kernel', shows=items, runs=runs)} The time axis is logarithmic after the first epoch."
+report.figure(draw_measures(runs, str(study)), "loo_evolution", numbers, shows=shows, caption=caption, item=items)
 
 # %% [markdown]
 # At the defaults, both kernels start slowly, since a last layer of zeros passes no gradient to the layers below. The
@@ -318,37 +325,41 @@ def mean_matrix(kind, epoch):
 
 
 def draw_matrices(panels, title):
-    fig, axes = plt.subplots(len(KINDS), len(panels) // len(KINDS), figsize=(10, 0.6 + 2.1 * len(KINDS)), squeeze=False)
+    fig, axes = plt.subplots(len(KINDS), len(panels) // len(KINDS), figsize=(9, 0.6 + 1.9 * len(KINDS)), squeeze=False)
     furthest = max(np.nanmax(np.abs(each - 1), initial=1e-3) for each in panels.values())
     reach = min(furthest, 1)
     for ax, ((kind, epoch), each) in zip(axes.flat, panels.items(), strict=True):
         picture = ax.imshow(each, cmap="PuOr_r", vmin=1 - reach, vmax=1 + reach, interpolation="nearest")
-        ax.set(title=f"{kind}, epoch {epoch:g}", xlabel="images' class $d$", ylabel="kernel's class $c$")
+        ax.set(title=f"{kind}, epoch {epoch:g}", xlabel="class of the images", ylabel="class of the kernel")
         ax.locator_params(nbins=4, integer=True)
         ax.label_outer()
     extend = "max" if furthest > 1 else "neither"
-    fig.colorbar(picture, ax=axes, shrink=0.8, extend=extend, label="specialization $M_{cd}$")
+    fig.colorbar(picture, ax=axes, shrink=0.8, extend=extend, label="specialization (1 is average)")
     fig.suptitle(title)
     return fig
 
 
 # %%
 nearest = {min(measured(study), key=lambda epoch: abs(epoch - share * epochs)) for share in (0, 0.1, 0.4, 1)}
-moments, shows = sorted(nearest), study.items("Figure 2")
-panels = {(kind, epoch): mean_matrix(kind, epoch) for kind in KINDS for epoch in moments}
+panels = {(kind, epoch): mean_matrix(kind, epoch) for kind in KINDS for epoch in sorted(nearest)}
 numbers = pd.concat({key: pd.DataFrame(each) for key, each in panels.items()}, names=["parent", "epoch", "kernel"])
-caption = study.caption("kernel", shows=shows, runs=runs if runs.diverged.any() else None)
-report.figure(draw_matrices(panels, str(study)), "loo_specialization", numbers.round(4), caption=caption, item=shows)
+shows = "How well each class's tangent kernel groups the images of each class, at several moments of training."
+items, fig = study.items("Figure 2"), draw_matrices(panels, str(study))
+caption = study.caption("kernel", shows=items, runs=runs if runs.diverged.any() else None)
+caption += " An orange diagonal means that each class's kernel serves its own class best."
+report.figure(fig, "loo_specialization", numbers.round(4), shows=shows, caption=caption, item=items)
 
 # %% [markdown]
 # Full specialization would be an orange diagonal on a purple ground. At the defaults the diagonal leans that way by the
-# end, as the last panel of Figure 1 showed, but it hardly stands out from entries that rest on a few images a class.
+# end, as the last panel of Figure 1 showed. But the diagonal hardly stands out, because each entry rests on only a few
+# images and so is noisy.
 #
 # ## Verdicts
 #
 # The abstract says that the adversarial kernel *converges rapidly*, and to a *different* kernel. We judge each by a
 # fixed rule, which must hold on every seed that did not diverge. A [verdict](../docs/verdicts.md) needs three such
-# seeds. The defaults have one, so they show the measurements and decide nothing; `seeds = [0, 1, 2]` does.
+# seeds. The defaults have one seed, so they show the measurements and decide nothing. Set `seeds = [0, 1, 2]` for a
+# verdict.
 #
 # **Rapidly?** Take the distance $S(K_{t-1}, K_t)$ that the kernel moves in each whole epoch.
 
@@ -363,9 +374,11 @@ def movement(study, seed, parent):
 moves = report.grid("moves", movement, [study], parent=KINDS)
 
 # %% [markdown]
-# The *slowdown* is its mean in the first tenth of training, or in the first epoch if that is longer, over its mean in
-# the second half. The finding is reproduced if that is at least 2, and not reproduced if it is below 1. The benign
-# parent is one network for all radii, so it gets its verdict at the default radius alone.
+# We average that distance over the early epochs, and again over the late ones. *Early* is the first tenth of training,
+# or the first epoch if that is longer. *Late* is the second half. The *slowdown* is the early mean divided by the late
+# mean. The finding is reproduced if the slowdown is at least 2, and not reproduced if it is below 1.
+#
+# The benign parent is the same network for every radius, so it gets its verdict at the default radius alone.
 
 
 # %%
@@ -378,7 +391,8 @@ def slowdowns(kind):
 
 
 # %% tags=["nbval-ignore-output"]
-judge = partial(report.finding, "Kernel evolution", caption=study.caption("kernel"))
+item = ", ".join(study.items("Figure 1", "Figure 6", stand_in=False)) or "Kernel evolution"
+judge = partial(report.finding, item, caption=study.caption("kernel"))
 for kind in KINDS if study.is_usual else KINDS[1:]:
     ratios = slowdowns(kind)
     listed = ", ".join(f"{ratio:.3g}" for ratio in ratios) or "no run of two sound epochs"
@@ -388,7 +402,8 @@ for kind in KINDS if study.is_usual else KINDS[1:]:
 
 # %% [markdown]
 # **Different?** Any two runs end with different kernels, if only through the order of their batches. To measure that, a
-# *control* trains benignly on another order, with as many updates as the adversarial parent.
+# *control* repeats benign training with the batches in another order. It makes as many updates as the adversarial
+# parent.
 
 
 # %%
@@ -403,8 +418,9 @@ if adversarial_parent:
     display(gaps := report.grid("gaps", separation, [study], pair=PAIRS))
 
 # %% [markdown]
-# The finding is reproduced if the adversarial kernel ends at least twice as far from each benign one as those are from
-# each other. It is not reproduced if neither distance is larger than theirs.
+# There are now two benign kernels, the parent's and the control's, and their distance is what chance gives. The finding
+# is reproduced if the adversarial kernel ends at least twice that far from each of them. The finding is not reproduced
+# if the adversarial kernel ends no further than that from both.
 
 # %% tags=["nbval-ignore-output"]
 if adversarial_parent:
@@ -418,7 +434,7 @@ if adversarial_parent:
 # %% [markdown]
 # Tsilivis and Kempe ([arXiv 2210.05577](https://arxiv.org/abs/2210.05577)) followed the empirical kernel through
 # adversarial training too. Their abstract reports that it enters the "lazy" regime, in which the kernel hardly changes,
-# much earlier than in standard training. Our rules do not test which kernel settles first.
+# much earlier than in benign training. Our rules do not test which kernel settles first.
 #
 # ## Limits
 #
@@ -431,8 +447,9 @@ if adversarial_parent:
 #   * *Guessed from related work:* all four measures' formulas, and the numbering and layout of Figures 1 and 2.
 # * None of the paper's plotted values reached us, nor what it concludes from the effective rank and the
 #   specialization. We draw those two and give them no verdict.
-# * $S$ is quadratic in small changes, so a velocity depends on the gap $\delta$ between checkpoints. For a kernel that
-#   drifts steadily, the short early gaps understate it; for one that only jitters with the batches, they overstate it.
+# * $S$ is quadratic in small changes, so a velocity depends on the gap $\delta$ between checkpoints. If the kernel
+#   drifts steadily, the short early gaps understate its velocity. If it only jitters with the batches, they overstate
+#   its velocity.
 # * The authors' code draws the kernel's images from classes 0 to 9 even for CIFAR-100, where the paper says
 #   class-balanced. We follow the paper; `kernel_classes = 10` follows the code.
 #
@@ -446,10 +463,3 @@ if adversarial_parent:
 larger = published("11_kernel_evolution", "runs", setting="cifar10_eps4of255")
 figure = draw_measures(larger, "CIFAR-10, ε = 4/255")
 show_published("11_kernel_evolution", "loo_evolution", setting="cifar10_eps4of255", drawn=figure)
-
-# %% [markdown]
-# With three times the epochs, the benign kernel has a clear diagonal. The adversarial kernel ends further from both
-# benign ones than they are from each other, but in each seed one distance falls just short of the rule.
-
-# %%
-show_published("11_kernel_evolution", "loo_specialization", setting="cifar10_eps4of255", run="longer")

@@ -16,8 +16,9 @@
 #
 # Stop a network's training at epoch $t$, the **spawn epoch**, and freeze its
 # [tangent kernel](10_neural_tangent_kernel.ipynb): the features through which it learns. Then train a **child** of
-# this **parent** on those features, with clean images only. If the child is accurate, the kernel at $t$ was already
-# good enough. If it is also robust, then the robustness came with the kernel, since the child never saw an attack.
+# this **parent** on those features, with no attack. If the child is accurate, the kernel at $t$ was already good
+# enough. The child may also be *robust*, which means that it stays accurate under attack. Then the robustness came with
+# the kernel, since the child never saw an attack.
 #
 # That is the central experiment of Loo et al. ([arXiv 2210.12030](https://arxiv.org/abs/2210.12030)): their Figure 3,
 # and Figure 7 at twice the radius. The code on this page is the experiment: change a line, run on from there, and
@@ -183,7 +184,8 @@ pd.DataFrame(logits, dtype=float).rename_axis("class").T.round(2)
 #
 # $$\min_\theta \; \mathbb{E}\, \ell\big(g(x; \theta),\, y\big).$$
 #
-# The standard model gets no such second stage. It is the parent itself at epoch $t$, which the children have to beat.
+# Here the standard model gets no such second stage. It is the parent itself at epoch $t$, which the children have to
+# beat.
 #
 # `store.train` is `advbias.train` with a memory. It looks a run up by what the run computes, so nothing is trained
 # twice, and anything that you edit is trained anew.
@@ -247,36 +249,44 @@ runs.head()
 # %% [markdown]
 # ## Figures 3 and 7
 #
-# The time axis is linear in the first epoch, and logarithmic after it.
+# Each spawn epoch gets three points, one for each dynamics. The spawn epochs are evenly spaced, whatever their values.
 
 
 # %%
-def draw_curves(runs, title):
-    fig, axes = plt.subplots(2, 2, figsize=(9, 5.6), sharey="row")
-    for row, (measure, heading) in zip(axes, {"clean": "clean", "robust": "under PGD"}.items(), strict=True):
+LABELS = {"standard": "the parent (standard dynamics)", "linearized": "linearized child", "centered": "centered child"}
+
+
+def draw_points(runs, title):
+    fig, axes = plt.subplots(2, 2, figsize=(8, 5.4), sharey="row")
+    for row, (measure, heading) in zip(axes, {"clean": "with no attack", "robust": "under PGD"}.items(), strict=True):
         for ax, kind in zip(row, KINDS, strict=True):
-            for dynamics, curve in runs[runs.parent == kind].groupby("dynamics", sort=False):
-                draw.mean(ax, curve, "spawn_epoch", measure, color=draw.COLOURS.get(dynamics), label=dynamics)
-            ax.set(title=f"From the {kind} parent", ylabel=f"accuracy, {heading} (%)")
-            draw.epoch_axis(ax, "spawn epoch", runs.spawn_epoch.max())
-        ax.set_ylim(bottom=0)
+            draw.points(ax, runs[runs.parent == kind], "spawn_epoch", measure, "dynamics", LABELS)
+            ax.set(title=f"From the {kind} parent", ylabel=f"accuracy {heading} (%)")
+            ax.set_xlabel("spawn epoch: when the kernel was frozen")
+            ax.label_outer()
+        ax.set_ylim(bottom=-0.04 * ax.get_ylim()[1])  # A point at zero stays whole.
     fig.legend(*ax.get_legend_handles_labels(), loc="outside upper center", ncols=3, title=title)
     return fig
 
 
 # %%
-shows = study.items("Figure 3", "Figure 7")
-caption = study.caption("second stage", "attack", shows=shows, runs=runs)
-report.figure(draw_curves(runs, str(study)), "loo_spawn_epochs", study.rows(runs), caption=caption, item=shows)
+shows = (
+    "The accuracy, with and without an attack, of a network during training and of models that then learn from its "
+    "frozen kernel alone."
+)
+items, fig = study.items("Figure 3", "Figure 7"), draw_points(runs, str(study))
+caption = f"{study.caption('second stage', 'attack', shows=items, runs=runs)} The children never see an attack."
+report.figure(fig, "loo_spawn_epochs", study.rows(runs), shows=shows, caption=caption, item=items)
 
 # %% [markdown]
-# The lower row shows the paper's point: benign training on the late adversarial kernel gives a robust model. On the
-# benign kernel ours keeps little, where the paper's keeps 8% to 32%. At the defaults the linearized and the centered
-# curves nearly coincide, so starting from the parent's answers adds little. Both are more accurate than the parent that
-# they came from.
+# The lower row shows the paper's point. The adversarial parent's child is robust, although that child saw no attack.
+# The benign parent's child keeps little under PGD here, and 8% to 32% in the paper.
 #
-# The paper's ResNet starts with its last layer at zero. So at $t = 0$ the standard model names one class for every
-# image. No attack can change that, and its "robust" accuracy is just that class's share.
+# At the defaults the linearized and the centered child nearly coincide, so starting from the parent's answers adds
+# little. Both are more accurate than the parent that they came from.
+#
+# The paper's ResNet starts with its last layer at zero. So at $t = 0$ the parent names one class for every
+# image. No attack can change that, and the parent's "robust" accuracy is just that class's share.
 #
 # ## Verdicts
 #
@@ -289,28 +299,35 @@ robust = partial(scores, runs, "robust", spawn_epoch=last)
 on_benign, on_adversarial = (robust(parent=kind, dynamics="centered") for kind in ("benign", "adversarial"))
 
 # %% [markdown]
-# Each of the two findings says that one model is more robust than another. We take a 95% interval for that lead, which
-# covers the choice of seeds and of test images. A finding is not reproduced if the interval lies below half of the
-# paper's lead, or below zero where the paper prints none. Else it is reproduced if the interval lies above zero.
+# Each of the two findings says that one model is more robust than another. The difference in their accuracies is
+# the *lead*. We take a 95% interval for the lead, which covers the choice of seeds and of test images.
+#
+# A finding is not reproduced if the interval lies below half of the paper's lead. Where the paper prints no lead, that
+# bar is zero. Otherwise the finding is reproduced if the interval lies above zero.
 # [The rule](../docs/verdicts.md) needs three seeds, so set `seeds = [0, 1, 2]` for a verdict.
 #
 # The first finding is in the paper's abstract. Its Tables 10 to 12 give the leads, for kernels at the end of training.
 
 # %% tags=["nbval-ignore-output"]
-judge = partial(report.comparison, "Three dynamics", caption=study.caption("second stage", "attack"))
-paper = study.published("robust", *(["Table 10", "Table 11", "Table 12"] if last == study.epochs else []))
+tables = ["Table 10", "Table 11", "Table 12"] if last == study.epochs else []
+item = ", ".join(study.items("Figure 3", "Figure 7", *tables, stand_in=False)) or "Three dynamics"
+judge = partial(report.comparison, item, caption=study.caption("second stage", "attack"))
+paper = study.published("robust", *tables)
 lead = contrast(on_adversarial - on_benign, published=paper["adversarial/benign"] - paper["benign/benign"])
-claim = "Benign centered training is more robust to PGD on the adversarial kernel than on the benign one"
+claim = "The adversarial parent's child is more robust to PGD than the benign parent's child"
 judge(f"{claim} ({study}).", {f"epoch {last:g}": lead})
 
 # %% [markdown]
-# The second is inferred from those tables: the centered model on the benign kernel keeps 8% to 32% under PGD without
-# ever having seen an attack. They do not list its parent, which we take to keep nothing, as benign networks do.
+# We infer the second finding from those tables. There the benign parent's child keeps 8% to 32% under PGD, without ever
+# having seen an attack. The tables do not list the benign parent. We assume that it keeps nothing, as is usual after
+# benign training.
 
 # %% tags=["nbval-ignore-output"]
 lead = contrast(on_benign - robust(parent="benign", dynamics="standard"), published=paper["benign/benign"])
-note = "" if math.isnan(lead.published) else "The paper lists no parent, which we take to keep nothing."
-claim = "The centered model on the benign kernel is more robust to PGD than its parent"
+note = (
+    "" if math.isnan(lead.published) else "The paper does not list the benign parent. We assume that it keeps nothing."
+)
+claim = "The benign parent's child is more robust to PGD than the benign parent"
 judge(f"{claim} ({study}).", {f"epoch {last:g}": lead}, note=note)
 
 # %% [markdown]
@@ -320,35 +337,28 @@ judge(f"{claim} ({study}).", {f"epoch {last:g}": lead}, note=note)
 #   [notebook 20](20_robustness_audit.ipynb) measures by how much.
 # * A centered child starts from zero, but its features include the parent's last hidden layer, so it could learn the
 #   parent again. [Notebook 10](10_neural_tangent_kernel.ipynb) shows that.
-# * The parent's curve is noisy by nature: its learning rate never falls, and each point is a single checkpoint.
+# * The parent's accuracy is noisy by nature: its learning rate never falls, and each point is a single checkpoint.
 # * The children get extra training at a lower rate, so part of any gain over the parent is not due to the
-#   dynamics. [Notebook 14](14_sgd_versus_centered.ipynb) gives the ordinary network the same second stage.
+#   dynamics. [Notebook 14](14_sgd_versus_centered.ipynb) gives the parent itself the same second stage.
 # * We lack the paper's main text, so Figure 3 is a **reconstruction**.
 #   * *Seen in the paper:* the three dynamics by name, the rate of 0.01, the test attack, and the caption of Figure 7.
 #   * *Seen in the code:* their formulas, frozen batch norm, and a second stage as long as the first.
-#   * *Guessed:* the spawn epochs; that the *standard* curve is the parent itself at epoch $t$; the number of Figure 3.
+#   * *Guessed:* the spawn epochs; that the *standard* model is the parent itself at epoch $t$; the number of Figure 3.
 #
 # ## The published run
 #
-# This is the same grid at the `laptop` profile, on CIFAR-10 with three seeds. At radius 4/255 the adversarial kernel
-# gives a robust child there too. Whether the benign kernel's child is more robust than its parent stays open.
+# This is the same grid at the `laptop` profile, on CIFAR-10 with three seeds. At radius 4/255 the adversarial parent's
+# child is robust there too. Whether the benign parent's child is more robust than the benign parent stays open.
 
 # %%
-figure = draw_curves(published("12_three_dynamics", "runs", setting="cifar10_eps4of255"), "CIFAR-10, ε = 4/255")
+figure = draw_points(published("12_three_dynamics", "runs", setting="cifar10_eps4of255"), "CIFAR-10, ε = 4/255")
 show_published("12_three_dynamics", "loo_spawn_epochs", setting="cifar10_eps4of255", drawn=figure)
 
 # %% [markdown]
 # At twice that radius the paper prints its own accuracies, so each lead stands beside the paper's. The first finding
-# holds again. The second is not reproduced at this scale: the benign kernel's child keeps next to nothing under PGD.
+# holds again. The second is not reproduced at this scale: the benign parent's child keeps next to nothing under PGD.
 # [Further runs](../docs/items.md) add CIFAR-100.
 
 # %%
-figure = draw_curves(published("12_three_dynamics", "runs", setting="cifar10_eps8of255"), "CIFAR-10, ε = 8/255")
+figure = draw_points(published("12_three_dynamics", "runs", setting="cifar10_eps8of255"), "CIFAR-10, ε = 8/255")
 show_published("12_three_dynamics", "loo_spawn_epochs", setting="cifar10_eps8of255", drawn=figure)
-
-# %% [markdown]
-# Three times the epochs for the parents change neither verdict at 4/255. Meanwhile the adversarial parent itself
-# [loses robustness](../docs/results.md#with-longer-training), probably because it overfits its small training set.
-
-# %%
-show_published("12_three_dynamics", setting="cifar10_eps4of255", run="longer")

@@ -17,12 +17,12 @@
 # An **adversarial example** is an image that was changed a little to fool one model, its **source**. If another model,
 # the **target**, relies on the same features, it should be fooled too: the example *transfers*. Loo et al.
 # ([arXiv 2210.12030](https://arxiv.org/abs/2210.12030)) use this to compare a network with the fixed-kernel children of
-# [notebook 12](12_three_dynamics.ipynb). They find that a centered model's examples transfer only partly to the
-# ordinary network (Figure 4).
+# [notebook 12](12_three_dynamics.ipynb). A *centered child* is a model that trains from zero on the frozen kernel of a
+# trained network, its *parent*. They find that the child's examples transfer only partly to the parent (Figure 4).
 #
 # In their Appendix E they turn the experiment round, and meet a puzzle: examples from *other* models hurt a centered
-# model more than its own do (Figure 8). That should not happen, as an attack on the model itself knows everything about
-# it. The code on this page is the experiment: change a line, run on from there, and the figures change.
+# child more than its own do (Figure 8). That should not happen, as an attack on the child itself knows everything about
+# the child. The code on this page is the experiment: change a line, run on from there, and the figures change.
 #
 # The defaults are **stand-ins** that run in seconds: shrunken MNIST digits for CIFAR, and a tiny ResNet for ResNet-18.
 # The notebook ends with our larger run on CIFAR-10.
@@ -128,10 +128,15 @@ report = Report("13_transferability", out, paper="loo", setting=study.name)
 # %% [markdown]
 # ## The models
 #
-# A **parent** trains on clean images if it is *benign*, and also on attacked ones if it is *adversarial*. Stopped at a
-# **spawn epoch** $t$, it is the *standard* model $f(x; \theta_t)$. With $J(x)$ its Jacobian in the weights there, its
-# *centered* child is $J(x)\,(\theta - \theta_t)$, and its *linearized* child adds $f(x; \theta_t)$ to that. Both
-# children train on clean images. The study's methods are notebook 12's steps, and find what that has trained.
+# The *benign* **parent** trains with no attack, and the *adversarial* parent also trains on attacked images. Stop a
+# parent at a **spawn epoch** $t$, and let $J(x)$ be its Jacobian in the weights there. That gives three models:
+#
+# * the parent itself, $f(x; \theta_t)$, which the paper and the code call *standard*;
+# * its *centered* child, $J(x)\,(\theta - \theta_t)$;
+# * its *linearized* child, $f(x; \theta_t) + J(x)\,(\theta - \theta_t)$.
+#
+# Both children get benign training. The study's methods are notebook 12's steps, so they find the models that notebook
+# 12 has stored.
 
 
 # %%
@@ -169,8 +174,9 @@ shares = {name: right.mean() for name, right in transfer(case, pair, pair).items
 print(*(f"{name:>20}: {share:.1%} right" for name, share in shares.items()), sep="\n")
 
 # %% [markdown]
-# Let $a$ be the target's clean accuracy, $a_s$ its accuracy on the source's examples, and $a_t$ that on its own, which
-# is called a *white-box* attack. The **transferability** is the damage that the source does, as a share of that one's:
+# Let $a$ be the target's clean accuracy, and $a_s$ its accuracy on the source's examples. Let $a_t$ be its accuracy on
+# its own examples, which come from a *white-box* attack. The **transferability** is the damage that the source's
+# examples do, as a share of the damage that the target's own examples do:
 #
 # $$T = \frac{a - a_s}{a - a_t}.$$
 #
@@ -192,13 +198,14 @@ for s, t in [("centered", "standard"), ("standard", "centered")]:
 #
 # ## The puzzle
 #
-# The puzzle is $T > 1$. The paper meets it in benign children like the one above. Our tiny network is more apt to show
-# it in a child that was *trained against PGD*, the paper's best recipe ([notebook 15](15_fixed_kernel_training.ipynb)).
+# The puzzle is $T > 1$. The paper meets it in children like the one above, which had benign training. Our tiny network
+# is more apt to show it in the **headline child** of [notebook 15](15_fixed_kernel_training.ipynb). That is the benign
+# parent's centered child, *trained against PGD*.
 
 # %% tags=["nbval-ignore-output"]
-hardened = case.child(pair["standard"], "centered", "adversarial")
-attackers = {"its own examples": hardened, "its parent's": pair["standard"]}
-on_clean, on_own, on_parents = transfer(case, attackers, {"child": hardened}).values()
+headline = case.child(pair["standard"], "centered", "adversarial")
+attackers = {"its own examples": headline, "its parent's": pair["standard"]}
+on_clean, on_own, on_parents = transfer(case, attackers, {"child": headline}).values()
 print(f"{on_clean.mean():.1%} clean, {on_own.mean():.1%} on its own examples, {on_parents.mean():.1%} on its parent's")
 print(f"T = {transferability(on_clean.mean(), on_parents.mean(), on_own.mean()):.2f}")
 
@@ -213,7 +220,7 @@ if len(shown := missed[:8]):
     _, panels = plt.subplots(2, len(shown), figsize=(1.6 + 0.9 * len(shown), 2.4), squeeze=False)
     for row, (name, attacker) in zip(panels, attackers.items(), strict=True):
         examples = case.attacked(attacker)
-        for ax, image, answer in zip(row, examples[shown], hardened(examples[shown]).argmax(axis=1), strict=True):
+        for ax, image, answer in zip(row, examples[shown], headline(examples[shown]).argmax(axis=1), strict=True):
             draw.picture(ax, image, f"{answer}")
         row[0].text(-0.15, 0.5, name, ha="right", va="center", transform=row[0].transAxes)
     plt.show()
@@ -225,9 +232,11 @@ print(case.caption("second stage", "attack"))
 #
 # ## Every case
 #
-# Back to the paper's benign children. Each parent gives two targets, from the end of its training, and three sources at
-# each spawn epoch. A **grid** calls a function for each seed and each combination of its labels, and returns a table in
-# percent. One call tries all six pairs, so that it fetches each model from the store only once.
+# We go back to the paper's children, which have benign training. The two targets are the finished parent and its
+# centered child. Each spawn epoch gives three sources.
+#
+# A **grid** calls a function for each seed and each combination of its labels, and returns a table in percent. One call
+# tries all six pairs of source and target, so that it fetches each model from the store only once.
 
 
 # %%
@@ -243,8 +252,8 @@ runs = report.grid("runs", cell, [study], parent=KINDS, spawn_epoch=spawns)
 runs.drop(columns=["study", "arrays"]).round(1)
 
 # %% [markdown]
-# For one target, we give each source a row with $a$, $a_s$, $a_t$ and $T$. The white-box accuracy $a_t$ is at the last
-# spawn epoch, where the source of the target's own kind is the target itself.
+# For one target, we give each source a row with $a$, $a_s$, $a_t$ and $T$. At the last spawn epoch, one of the three
+# sources is the target itself. That source gives $a_t$.
 
 
 # %%
@@ -258,59 +267,68 @@ def transfers_to(target, runs):
 
 
 # %% [markdown]
-# ## Figure 4: to the ordinary network
+# ## Figure 4: to the parent
 #
-# The standard curve ends at 1 by construction, as its last source is the target. It starts near 0: the paper's ResNet
-# begins with its last layer at zero, so it has no gradient, and its "examples" are just the attack's random start.
+# The parent's own points end at 1 by construction, because the last parent is the target. They start near 0. The
+# paper's ResNet begins with its last layer at zero, so it has no gradient, and its "examples" are just the attack's
+# random start.
 
 
 # %%
-def draw_curves(target, runs, title):
-    rows, (fig, axes) = transfers_to(target, runs), plt.subplots(1, 2, figsize=(9, 3.2), sharey=True)
+NAMES = {"standard": "parent", "linearized": "linearized child", "centered": "centered child"}
+
+
+def draw_points(target, runs, title):
+    rows, (fig, axes) = transfers_to(target, runs), plt.subplots(1, 2, figsize=(8, 3.5), sharey=True)
+    labels = {source: f"from the {name}" for source, name in NAMES.items()}
     for ax, kind in zip(axes, KINDS, strict=True):
-        ax.axhline(1, color=draw.COLOURS["guide"], ls="--", lw=1, label="the target's own examples")
-        for source, curve in rows[rows.parent == kind].groupby("source", sort=False):
-            look = {"color": draw.COLOURS.get(source), "label": f"{source} source"}
-            draw.mean(ax, curve, "spawn_epoch", "transferability", **look)
-        ax.set(title=f"To the {target} network, {kind} parent", ylabel="transferability $T$")
-        draw.epoch_axis(ax, "the source's spawn epoch", rows.spawn_epoch.max())
-    fig.legend(*ax.get_legend_handles_labels(), loc="outside upper center", ncols=4, title=title)
+        ax.axhline(1, color=draw.COLOURS["guide"], ls="--", lw=1, label="the target's own")
+        draw.points(ax, rows[rows.parent == kind], "spawn_epoch", "transferability", "source", labels)
+        whom = f"the final {kind} parent" + ("" if target == "standard" else "'s child")
+        ax.set(title=f"Target: {whom}", xlabel="spawn epoch of the source")
+    axes[0].set_ylabel("transferability\n(1 is the target's own damage)")
+    fig.legend(*ax.get_legend_handles_labels(), loc="outside upper center", ncols=4, title=f"Attacks on {title}")
     return fig
 
 
 # %%
-def show(target, item):
-    fig, numbers, shows = draw_curves(target, runs, str(study)), transfers_to(target, runs), study.items(item)
-    caption = study.caption("second stage", "attack", shows=shows, runs=numbers)
-    report.figure(fig, f"loo_transfer_to_{target}", numbers, caption=caption, item=shows)
+def show(target, item, whom):
+    fig, numbers, items = draw_points(target, runs, str(study)), transfers_to(target, runs), study.items(item)
+    shows = f"How much adversarial examples made against related models hurt {whom}, compared with its own examples."
+    caption = study.caption("second stage", "attack", shows=items, runs=numbers)
+    caption += (
+        " A source is the parent at the spawn epoch, or a child that trains on the parent's kernel of that epoch."
+    )
+    report.figure(fig, f"loo_transfer_to_{target}", numbers, shows=shows, caption=caption, item=items)
 
 
-show("standard", "Figure 4")
+show("standard", "Figure 4", "a trained network")
 
 # %% [markdown]
-# At the defaults, examples transfer better the later their source was spawned. Those from the last centered model still
-# fall short of the target's own, though barely for the benign parent, which almost any attack breaks.
+# At the defaults, examples transfer better the later their source was spawned. The last centered child's examples still
+# fall short of the parent's own. They fall short only barely for the benign parent, which almost any attack breaks.
 #
 # Tsilivis and Kempe ([arXiv 2210.05577](https://arxiv.org/abs/2210.05577)) study transfer from a kernel to a network
 # too. Their abstract reports examples that are made from the tangent kernel with no training, and that fool the
 # finite network in the "lazy" regime, where its kernel hardly moves. Our networks are not in that regime, and our
 # sources are trained, so the poor transfer from our initial kernel says nothing against that result.
 #
-# ## Figure 8: to the centered network
+# ## Figure 8: to the centered child
 #
-# Now the centered curve ends at 1. A point above the dashed line is the puzzle.
+# Now the centered child's points end at 1. A point above the dashed line is the puzzle.
 
 # %%
-show("centered", "Figure 8")
+show("centered", "Figure 8", "a model that trained on a fixed kernel")
 
 # %% [markdown]
-# At the defaults no source lies clearly above it. That does not clear PGD, as the attacks of
+# At the defaults no source lies clearly above the line. That does not show that PGD is reliable. The attacks of
 # [notebook 20](20_robustness_audit.ipynb) find many examples that all these sources miss.
 #
 # ## Verdicts
 #
-# $T > 1$ just says $a_t > a_s$. So each finding says that a target is more accurate on the last centered model's
-# examples than on those of another source. We pair the two by seed and by test image, for each parent on its own.
+# $T > 1$ just says $a_t > a_s$. So each finding says that a target is more accurate on the last centered child's
+# examples than on those of another source. We pair the two accuracies by seed and by test image. The benign and the
+# adversarial parent get a verdict each.
 
 
 # %%
@@ -326,14 +344,18 @@ def lead(parent, target, source, spawn_epoch):
 
 # %% tags=["nbval-ignore-output"]
 MEASURE, about = "Difference in the target's accuracy", study.caption("second stage", "attack")
-judge = partial(report.comparison, "Transferability", caption=about)
+ITEMS = {
+    target: ", ".join(study.items(figure, stand_in=False)) or "Transferability"
+    for target, figure in {"standard": "Figure 4", "centered": "Figure 8"}.items()
+}
 CLAIMS = {
-    "standard": "Examples from the centered model do not fully transfer to the standard one",
-    "centered": "Examples from the standard model fool the centered one better than its own do",
+    "standard": "Examples from the centered child do not fully transfer to its parent",
+    "centered": "Examples from the parent fool its centered child better than the child's own do",
 }
 for target, claim in CLAIMS.items():
     for kind in KINDS:
-        judge(f"{claim} ({kind} parent; {study}).", {MEASURE: lead(kind, target, "standard", study.epochs)})
+        leads = {MEASURE: lead(kind, target, "standard", study.epochs)}
+        report.comparison(ITEMS[target], f"{claim} ({kind} parent; {study}).", leads, caption=about)
 
 # %% [markdown]
 # The third finding is about an "early" kernel, for which we take the first spawn epoch after 0. Our epochs may be far
@@ -343,14 +365,14 @@ for target, claim in CLAIMS.items():
 # %% tags=["nbval-ignore-output"]
 early = min(t for t in spawns if t > 0)
 seen = early * study.train_size
-claim = "Examples from a centered model on an early kernel fool the final one better than its own do"
+claim = "Examples from a child on an early kernel fool the final child better than its own do"
 for kind in KINDS:
     stated, gap = f"{claim} ({kind} parent; {study}).", lead(kind, "centered", "centered", early)
     if seen >= 50_000:
-        judge(stated, {MEASURE: gap})
+        report.comparison(ITEMS["centered"], stated, {MEASURE: gap}, caption=about)
     else:
         evidence = f"{MEASURE}: {gap}. Untested, as the early parent has seen only {seen:,.0f} images."
-        report.finding("Transferability", stated, supported=False, contradicted=False, evidence=evidence, caption=about)
+        report.finding(ITEMS["centered"], stated, supported=False, contradicted=False, evidence=evidence, caption=about)
 
 # %% [markdown]
 # ## Limits
@@ -361,28 +383,21 @@ for kind in KINDS:
 # * Their code rounds the examples down to 8 bits, which can push a pixel out of the ball. We keep them as they are.
 # * We lack the paper's main text, so Figure 4 is a **reconstruction**.
 #   * *Seen in the paper:* the sources, the two kinds of target, and the three findings.
-#   * *Inferred:* that the ordinary target is the last checkpoint of the source's own parent.
+#   * *Inferred:* that the *standard* target is the last checkpoint of the source's own parent.
 #   * *Guessed:* the spawn epochs, the number of Figure 4, and the formula for $T$. It fits Appendix E, where $T > 1$ is
 #     possible and is called surprising. The figures' CSV files hold all three accuracies, for other ratios.
 #
 # ## The published run
 #
-# This is the same grid at the `laptop` profile, on CIFAR-10. Its benign children give only a hint of the puzzle:
-# the final *linearized* source lies a little above the line. The standard source does not clearly. The early
-# kernels lie far below, but that tests nothing: their parents have seen 80 batches, and get about 20% of clean images
-# right. [Further runs](../docs/items.md) add CIFAR-100. After *adversarial* training on the benign kernel,
-# [the audit](20_robustness_audit.ipynb) finds the puzzle at this scale too.
+# This is the same grid at the `laptop` profile, on CIFAR-10. It gives only a hint of the puzzle. The final *linearized*
+# child lies a little above the line, and the parent does not lie clearly above it.
+#
+# The sources from epoch 1 lie far below the line, but that tests nothing. Their parents have seen only 80 batches, and
+# get about 20% of clean images right. [Further runs](../docs/items.md) add CIFAR-100.
+#
+# In the headline child, [the audit](20_robustness_audit.ipynb) finds the puzzle at this scale too.
 
 # %%
 larger = published("13_transferability", "runs", setting="cifar10_eps4of255")
-figure = draw_curves("centered", larger, "CIFAR-10, ε = 4/255")
+figure = draw_points("centered", larger, "CIFAR-10, ε = 4/255")
 show_published("13_transferability", "loo_transfer_to_centered", setting="cifar10_eps4of255", drawn=figure)
-
-# %% [markdown]
-# Three times the epochs for the parents do not bring the puzzle out. Only the adversarial parent is evidence there,
-# since both benign targets keep almost nothing against their own attack. For that reason too, the benign parent's first
-# verdict becomes inconclusive. The early parents have now seen one of the paper's epochs, and so are judged, but the
-# final ones have seen only three.
-
-# %%
-show_published("13_transferability", setting="cifar10_eps4of255", run="longer")

@@ -14,11 +14,11 @@
 # %% [markdown]
 # # Does a little kernel movement cost robustness?
 #
-# Take an adversarially trained network, the **parent**, freeze its tangent kernel, and train a new model, the
-# **child**, from zero on that kernel. This *centered* child stays robust although it sees only clean images
+# Take a network after adversarial training, the **parent**. Freeze its tangent kernel, and train a new model, the
+# **child**, from zero on that kernel. This *centered* child is robust to attacks although it sees only clean images
 # ([notebook 12](12_three_dynamics.ipynb)). Is that because the kernel is held *exactly* still?
 #
-# Ordinary stochastic gradient descent (SGD) at a small rate hardly moves the kernel either. Loo et al.
+# Stochastic gradient descent (SGD) at a small rate hardly moves the kernel either. Loo et al.
 # ([arXiv 2210.12030](https://arxiv.org/abs/2210.12030)) compare the two in Table 1 and Tables 3 to 9. With frozen batch
 # norm, they find that SGD loses 4 to 26 points of robust accuracy while its kernel moves by less than 0.03. The code on
 # this page is the experiment: change a line, run on from there, and the tables change.
@@ -146,9 +146,8 @@ report = Report("14_sgd_versus_centered", out, paper="loo", setting=study.name)
 # | centered SGD | $f(x; \theta) - f(x; \theta_t)$ | zero | moves |
 # | plain SGD | $f(x; \theta)$ | the parent's function | moves |
 #
-# The paper's columns say only "SGD". We think that they are centered SGD. In Table 6, with standard batch norm, they
-# fall to 26% clean accuracy even at a rate of 0.0001, and plain fine-tuning at that rate should not do that. We run
-# both.
+# The paper's columns say only "SGD". We think that they mean centered SGD. In Table 6, with standard batch norm, SGD
+# falls to 26% clean accuracy even at a rate of 0.0001. Plain SGD at that rate should not do that. We run both readings.
 #
 # To first order in $\theta - \theta_t$, centered SGD is the centered model. But its Jacobian is the network's own at
 # $\theta$, so its kernel moves as it trains. The `state` holds the running statistics of batch norm. As in the authors'
@@ -172,10 +171,12 @@ DYNAMICS = {"centered": advbias.centered, "centered SGD": centered_sgd, "plain S
 # ## Two modes of batch norm
 #
 # Batch norm shifts and scales each channel $h$ by a mean and a variance, as $(h - \mu) / \sigma$. With **frozen** batch
-# norm a child keeps its parent's $\mu$ and $\sigma$ throughout. With **standard** batch norm it trains on each batch's
-# own, and is tested on their running averages. A network that keeps no statistics has only the first mode.
+# norm a child keeps its parent's $\mu$ and $\sigma$ throughout. With **standard** batch norm the child trains with each
+# batch's own $\mu$ and $\sigma$, and is tested with their running averages. A network that keeps no statistics has only
+# the first mode.
 #
-# `store.train` is `advbias.train` with a memory, so nothing is trained twice. Given a `state`, it lets that move.
+# `store.train` is `advbias.train` with a memory, so nothing is trained twice. If it is given a `state`, it
+# updates those statistics.
 # SGD may *diverge*, so that its weights overflow. Such a child is not tested, and the notebook goes on without it.
 
 
@@ -197,13 +198,14 @@ MODES = ["frozen", "standard"] if getattr(study.net, "stateful", True) else ["fr
 # ## One child
 #
 # We train a child and measure three things. Its *clean* accuracy is the share of the test images that it gets right,
-# and its *robust* accuracy that share after PGD. The third is how far its kernel $K'$ lies from the parent's $K$. That
-# *distance* is one less their cosine, so it ignores their size ([notebook 11](11_kernel_evolution.ipynb)):
+# and its *robust* accuracy is that share after PGD. The third is how far its kernel $K'$ lies from the parent's $K$.
+# That *distance* is one minus the cosine of the two matrices, so it ignores their size
+# ([notebook 11](11_kernel_evolution.ipynb)):
 #
 # $$d(K, K') = 1 - \frac{\sum_{ij} K_{ij} K'_{ij}}{\|K\| \, \|K'\|}.$$
 #
-# An SGD child's kernel is the network's at the child's weights. A centered child's stays at the parent's weights, but
-# it has the child's statistics, so under standard batch norm it too moves a little.
+# An SGD child's kernel is the network's kernel at the child's weights. A centered child's kernel stays at the parent's
+# weights. But it uses the child's statistics, so under standard batch norm even that kernel moves a little.
 #
 # The SGD children are the subject here, so they keep the paper's SGD whatever your `second_optimizer` is.
 
@@ -234,8 +236,8 @@ for mode in MODES:
         print(f"{mode:>8}: diverged")
 
 # %% [markdown]
-# At the defaults the kernel has moved only a little, and the child is far less robust than its parent. Did the one
-# cause the other? To tell, we need children whose kernel stands still.
+# At the defaults the kernel has moved only a little, and the child is far less robust than its parent. Did the
+# movement cause the loss? To tell, we need children whose kernel stands still.
 #
 # ## Every case
 #
@@ -264,8 +266,8 @@ children = report.grid("children", cell, [study], spawn_epoch=spawns, mode=MODES
 # ## Tables 1 and 3 to 9
 #
 # Each spawn epoch gets a table. The early one stands for Tables 1, 4, 6 and 8, and the late one for Tables 3, 5, 7 and
-# 9. For a parent and a centered child, `rate` only repeats `learning_rate` and `second_learning_rate`: an optimizer of
-# your own may have another.
+# 9. In the parent's row, `rate` repeats `learning_rate`, and in a centered child's row it repeats
+# `second_learning_rate`. If you put in an optimizer of your own, its true rate may differ.
 
 # %%
 LABELS, FORMATS = ["batch norm", "dynamics", "rate"], {"clean": ".1f", "robust": ".1f", "distance": ".2g"}
@@ -274,9 +276,9 @@ runs = runs.rename(columns={"mode": "batch norm"})
 numbers = runs[["spawn_epoch", *LABELS, "seed", "diverged", *FORMATS]]
 
 
-def papers_tables(t):
+def papers_tables(t, stand_in=True):
     tables = (3, 5, 7, 9) if t == study.epochs else (1, 4, 6, 8) if t == study.epoch_at(0.1) else ()
-    return study.items(*(f"Table {k}" for k in tables))
+    return study.items(*(f"Table {k}" for k in tables), stand_in=stand_in)
 
 
 # %% [markdown]
@@ -301,60 +303,77 @@ def notes_on_published(table):
 
 # %% tags=["nbval-ignore-output"]
 for t in spawns:
-    own, shows = numbers[numbers.spawn_epoch == t].drop(columns="spawn_epoch"), papers_tables(t)
+    own, items = numbers[numbers.spawn_epoch == t].drop(columns="spawn_epoch"), papers_tables(t)
     ours = summarise(own, LABELS, FORMATS)
-    table = study.beside_published(ours, [printed_name(*name) for name in ours.index], *shows)
-    caption = study.caption("second stage", "attack", "kernel", shows=shows, runs=own)
+    table = study.beside_published(ours, [printed_name(*name) for name in ours.index], *items)
+    caption = study.caption("second stage", "attack", "kernel", shows=items, runs=own)
     caption += f" Spawn epoch {t:g}.{notes_on_published(table)}"
     report.table(own, f"loo_sgd_versus_centered_runs_spawn{t:g}", caption=caption)
-    display(report.table(table, f"loo_sgd_versus_centered_spawn{t:g}", caption=caption, item=shows))
+    display(report.table(table, f"loo_sgd_versus_centered_spawn{t:g}", caption=caption, item=items))
     print(caption)
 
 # %% [markdown]
-# The same numbers as a picture, with a point for each rate: does robust accuracy fall as the kernel moves?
+# Does robust accuracy fall as the kernel moves? The figure has the same numbers, with a point for each child. A larger
+# marker stands for a larger learning rate.
 
 # %%
 LOOKS = {"centered": ("o", "centered"), "centered SGD": ("^", "centered_sgd"), "plain SGD": ("s", "standard")}
 
 
 def draw_children(parents, children, title):
-    epochs = parents.spawn_epoch.unique()
-    fig, (axes,) = plt.subplots(1, len(epochs), figsize=(4.6 * len(epochs) + 0.8, 3.5), sharey=True, squeeze=False)
+    epochs, rates = parents.spawn_epoch.unique(), sorted(children.rate.unique())
+    sizes = {rate: 4 + 10 * k / len(rates) for k, rate in enumerate(rates)}
+    fig, (axes,) = plt.subplots(1, len(epochs), figsize=(max(8, 3 * len(epochs)), 4.4), sharey=True, squeeze=False)
     for ax, t in zip(axes, epochs, strict=True):
         level = parents.robust[parents.spawn_epoch == t].mean()
-        ax.axhline(level, color=draw.COLOURS["guide"], ls="--", lw=1, label="parent")
+        ax.axhline(level, color=draw.COLOURS["guide"], ls="--", lw=1, label="the adversarial parent")
         for (mode, name), own in children[children.spawn_epoch == t].groupby(["mode", "dynamics"], sort=False):
             points = own.groupby("rate")[["distance", "robust"]].mean()
             marker, colour = LOOKS.get(name, ("D", "guide"))
             look = {"color": draw.COLOURS[colour], "fillstyle": "full" if mode == "frozen" else "none", "mew": 1.3}
-            ax.plot(points.distance, points.robust, marker, ms=7, label=f"{name}, {mode}", **look)
-        ax.set_xscale("symlog", linthresh=1e-5, linscale=0.5)
-        ax.set(xlim=(-4e-6, 1), xlabel="kernel distance from the parent", title=f"{title}, spawn epoch {t:g}")
-    axes[0].set_ylabel("accuracy, under PGD (%)")
-    fig.legend(*ax.get_legend_handles_labels(), loc="outside right center", title="dynamics, batch norm")
+            for rate, (distance, robust) in points.iterrows():
+                label = f"{name}, {mode} batch norm" if rate == points.index.max() else None
+                ax.plot(distance, robust, marker, ms=sizes[rate], label=label, **look)
+        ax.set_xscale("symlog", linthresh=1e-4, linscale=0.5)
+        ax.set(xlim=(-4e-5, 1), xlabel="how far the kernel moved", title=f"{title}, spawn epoch {t:g}")
+    axes[0].set_ylabel("accuracy under PGD (%)")
+    fig.legend(*ax.get_legend_handles_labels(), loc="outside lower center", ncols=2)
     return fig
 
 
 # %%
-about = f"{study.caption('second stage', 'attack', 'kernel')} Means over the runs that did not diverge."
+shows = (
+    "The accuracy under attack of models that train on after adversarial training, against how far their kernel moved."
+)
+about = (
+    f"{study.caption('second stage', 'attack', 'kernel')} Each point is a mean over the runs that did not diverge. "
+    f"The learning rates are {' and '.join(f'{rate:g}' for rate in rates)}, and a larger marker has a larger rate."
+)
 fig = draw_children(parents, children, str(study))
-report.figure(fig, "loo_movement_and_robustness", numbers, caption=about, paper="")
+report.figure(fig, "loo_movement_and_robustness", numbers, shows=shows, caption=about, paper="")
 
 # %% [markdown]
 # At the defaults, read the right panel: at the early spawn the parent has hardly learned anything. Centered SGD ends
-# less robust than centered training, as in the paper, and here the more so the further its kernel moves. But plain SGD
-# moves the kernel too, and loses little or none. So at this scale movement need not cost robustness. What sets centered
-# SGD apart is that it must learn its function again from zero.
+# less robust than centered training, as in the paper. Here it loses more the further its kernel moves. But plain SGD
+# moves the kernel too, and loses little or no robustness. So at this scale movement need not cost robustness. What sets
+# centered SGD apart is that it must learn its function again from zero.
 #
 # Standard batch norm lowers the clean accuracy of every centered model here, and at the late spawn the robust accuracy
-# too. The paper has such a collapse only at its early spawn (Tables 4, 6 and 8); after 100 epochs its clean accuracy
-# hardly suffers. Our late spawn comes after far fewer updates than even its early one. A likely cause: in training, the
-# batch's own statistics cancel any shift that the new weights make, and the running averages used in testing do not.
+# too. The paper has such a collapse only at its early spawn (Tables 4, 6 and 8). After 100 epochs its clean accuracy
+# hardly suffers. But our late spawn comes after far fewer updates than even the paper's early one.
+#
+# The collapse has a likely cause. In training, each batch's own statistics cancel any shift that the new weights make.
+# The running averages that are used in testing do not cancel that shift.
 #
 # ## Verdicts
 #
-# Three patterns are in the published tables: centered training beats SGD, under either reading; it beats its parent;
-# and standard batch norm harms it. Each is a lead of one model over another, which we pair by seed and by test image.
+# The published tables have three patterns:
+#
+# 1. The centered child is more robust than an SGD child. We judge that under both readings of "SGD".
+# 2. The centered child is more robust than its parent.
+# 3. Standard batch norm harms the centered child.
+#
+# Each pattern is a *lead*, a difference in accuracy between two models. We pair the two by seed and by test image.
 
 # %%
 PARENT = ("", "parent", learning_rate)
@@ -383,19 +402,21 @@ def on_clean_accuracy(t):
 
 # %% [markdown]
 # [The rule](../docs/verdicts.md) needs three seeds, and the defaults have one. A finding is not reproduced if the 95%
-# interval of one of its leads lies below half of the paper's, or below zero where the paper prints none. Else it is
-# reproduced if all lie above zero. The gain over the parent is not judged for Table 8, where the paper's parent
-# is ahead.
+# interval of one of its leads lies below half of the paper's lead. Where the paper prints no lead, that bar is zero.
+# Otherwise the finding is reproduced if all its intervals lie above zero. We do not judge the gain over the parent for
+# Table 8, where the paper's parent is ahead.
 
 # %% tags=["nbval-ignore-output"]
-judge = partial(report.comparison, "SGD versus centering", caption=study.caption("second stage", "attack"))
 for t in spawns:
+    item = ", ".join(papers_tables(t, stand_in=False)) or "SGD versus centering"
+    judge = partial(report.comparison, item, caption=study.caption("second stage", "attack"))
     where = f"(spawn epoch {t:g}; {study})."
     for name in ("centered SGD", "plain SGD"):
         leads = {f"rate {rate:g}": lead_over(("frozen", name, rate), t) for rate in sgd_rates}
         judge(f"With frozen batch norm, centered training is more robust to PGD than {name} {where}", leads)
     if papers_tables(t) != ["Table 8"]:
-        judge(f"Centered training is more robust to PGD than its parent {where}", {"gain": lead_over(PARENT, t)})
+        claim = f"The adversarial parent's child is more robust to PGD than the adversarial parent {where}"
+        judge(claim, {"gain": lead_over(PARENT, t)})
     if "standard" in MODES:
         claim = f"Standard batch norm costs centered training accuracy under PGD {where}"
         judge(claim, {"cost": lead_over(STANDARD, t)}, note=on_clean_accuracy(t))
@@ -405,8 +426,8 @@ for t in spawns:
 #
 # * A short second stage at a rate of 0.0001 barely trains. Centered SGD then stays near zero, and plain SGD near its
 #   parent. The paper's 39,100 updates give that rate time to act; the defaults' few do not.
-# * The comparison is unfair in one way. SGD gives a continuous network, on which PGD works well, and the centered model
-#   jumps, which PGD cannot see. Some of its lead may be the attack's failure:
+# * The comparison is unfair in one way. SGD gives a continuous network, on which PGD works well. The centered child's
+#   logits jump, and PGD cannot see a jump. So some of the centered child's lead may be the attack's failure:
 #   see [notebook 20](20_robustness_audit.ipynb).
 # * Whether the paper's ± divides by $n$ or by $n - 1$ is unknown; ours divides by $n - 1$.
 # * We have Tables 3 to 9. Table 1 is in the paper's main text, which we lack, so ours is a **reconstruction**.
@@ -422,8 +443,8 @@ for t in spawns:
 # kinds of SGD end clearly less robust than centered training at the larger rate, as in the paper. At the smaller rate
 # the gap is within the noise, so those verdicts stay open.
 #
-# Standard batch norm lowers the centered model's clean and robust accuracy in about the same proportion. So it is a
-# worse classifier, and not a more fragile one. In the paper's Table 3 only the robust accuracy falls.
+# Standard batch norm lowers the centered model's clean and robust accuracy in about the same proportion. So that model
+# is a worse classifier, and not a more fragile one. In the paper's Table 3 only the robust accuracy falls.
 # [Further runs](../docs/items.md) add CIFAR-100 and a larger radius, with one seed each.
 
 # %%

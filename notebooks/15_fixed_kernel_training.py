@@ -22,13 +22,14 @@
 # most a *radius* in each pixel. A model is *robust* if it still gets such images right.
 #
 # This notebook tries three kernels: the initial one, the one that benign training ends with, and the one that
-# adversarial training ends with. Each gets a benign and an adversarial child. The experiment gives the headline of Loo
-# et al. ([arXiv 2210.12030](https://arxiv.org/abs/2210.12030)): 76.1% robust accuracy on CIFAR-10 at radius 4/255,
-# where ordinary adversarial training reaches 51.8%. The code on this page is the experiment: change a line,
-# run on from there, and the table changes.
+# adversarial training ends with. Each kernel gets two children, one with benign and one with adversarial training.
 #
-# > **Every robust accuracy here is under PGD only**, as in the paper, whose authors claim no more. PGD can miss
-# > adversarial examples of a centered network, and training against it can reward exactly that. Before you cite a
+# The experiment gives the headline of Loo et al. ([arXiv 2210.12030](https://arxiv.org/abs/2210.12030)). A child keeps
+# 76.1% of CIFAR-10 right under an attack of radius 4/255, where the adversarial parent keeps 51.8%. The code on this
+# page is the experiment: change a line, run on from there, and the table changes.
+#
+# > **Every robust accuracy here is under one attack, PGD**, as in the paper, whose authors claim no more. PGD can miss
+# > adversarial examples of a centered child, and training against PGD can reward exactly that. Before you cite a
 # > number from this notebook, read [the audit](20_robustness_audit.ipynb), which attacks the same models harder.
 #
 # The defaults are **stand-ins** that run in seconds: shrunken MNIST digits for CIFAR, and a tiny ResNet for ResNet-18.
@@ -175,7 +176,7 @@ def parent(study, seed, kernel):
 
 
 # %% [markdown]
-# From here on the statistics are frozen, so that the network is a plain function of its weights and an image.
+# From here on the statistics are frozen, so that the network's answer depends only on its weights and the image.
 
 
 # %%
@@ -216,11 +217,12 @@ def child(study, seed, kernel, training):
 
 
 # %% [markdown]
-# We infer that the paper's headline is the adversarial child of a benign parent.
+# We infer that the paper's 76.1% belongs to the benign parent's centered child, trained against PGD. We call that model
+# the **headline child**.
 
 # %% tags=["nbval-ignore-output"]
 headline = child(case, seed, "benign", "adversarial")
-print(f"Its adversarial child gets {case.is_right(headline, x_test).mean():.1%} right.")
+print(f"The headline child gets {case.is_right(headline, x_test).mean():.1%} right.")
 
 # %% [markdown]
 # ## The test
@@ -237,14 +239,14 @@ def accuracy(study, seed, model):
 
 
 # %% tags=["nbval-ignore-output"]
-for name, model in {"parent": benign_parent, "child": headline}.items():
+for name, model in {"benign parent": benign_parent, "headline child": headline}.items():
     print(f"Under PGD, the {name} keeps {accuracy(case, seed, model)['robust'].mean():.1%}.")
 
 # %% [markdown]
 # ## Every case
 #
 # A **grid** calls a function for each seed and each combination of its labels, and returns a table in percent. Beside
-# the six children we test the adversarial parent itself. That is ordinary adversarial training, with no fixed kernel.
+# the six children we test the adversarial parent itself. It has no fixed kernel, so its row says `none`.
 
 
 # %%
@@ -268,8 +270,8 @@ runs
 # Accuracies are in percent. For the paper's own data sets and radii, its values stand beside ours.
 
 # %%
-shows = study.items("Table 2", "Table 10", "Table 11", "Table 12")
-caption = f"{study.caption('second stage', 'attack', shows=shows, runs=runs)} PGD only."
+items = study.items("Table 2", "Table 10", "Table 11", "Table 12")
+caption = f"{study.caption('second stage', 'attack', shows=items, runs=runs)} PGD only."
 if study.published("robust", "Table 2"):
     caption += " The published value is the abstract's, and its row is inferred."
 print(caption)
@@ -279,43 +281,52 @@ numbers = runs.drop(columns="study").rename(columns={"kernel": "fixed kernel"})
 report.table(numbers, "loo_fixed_kernels_runs", caption=caption)
 table = summarise(numbers, ["fixed kernel", "training"], {"clean": ".1f", "robust": ".1f"})
 models = ["parent" if kernel == "none" else f"{kernel}/{training}" for kernel, training in table.index]
-report.table(study.beside_published(table, models, *shows), "loo_fixed_kernels", caption=caption, item=shows)
+report.table(study.beside_published(table, models, *items), "loo_fixed_kernels", caption=caption, item=items)
 
 
 # %%
 def draw_bars(runs, title):
-    fig, axes = plt.subplots(1, 2, figsize=(9, 3.2), sharey=True)
-    ordinary, children = runs[runs.kernel == "none"], runs[runs.kernel != "none"]
-    for ax, (measure, heading) in zip(axes, {"clean": "Clean", "robust": "Under PGD only"}.items(), strict=True):
+    fig, axes = plt.subplots(1, 2, figsize=(8, 3.3), sharey=True)
+    adversarial_parent, children = runs[runs.kernel == "none"], runs[runs.kernel != "none"]
+    for ax, (measure, heading) in zip(axes, {"clean": "No attack", "robust": "PGD"}.items(), strict=True):
         look = {"palette": draw.COLOURS, "saturation": 1, "errorbar": "sd", "ax": ax}
         sns.barplot(children, x="kernel", y=measure, hue="training", **look).get_legend().remove()
-        ax.axhline(ordinary[measure].mean(), color=draw.COLOURS["guide"], ls="--", label="ordinary")
-        ax.set(title=heading, xlabel="fixed kernel", ylabel="accuracy (%)")
-    names = [f"{training} child" for training in TRAININGS] + ["ordinary adversarial training"]
+        ax.axhline(adversarial_parent[measure].mean(), color=draw.COLOURS["guide"], ls="--", label="parent")
+        ax.set(title=heading, xlabel="the child's fixed kernel", ylabel="accuracy (%)")
+    names = [f"child with {training} training" for training in TRAININGS] + ["the adversarial parent"]
     fig.legend(ax.get_legend_handles_labels()[0], names, loc="outside upper center", ncols=3, title=title)
     return fig
 
 
 # %% tags=["nbval-ignore-output"]
+shows = (
+    "The accuracy, with and without an attack, of models that learn from one of three fixed kernels, beside a network "
+    "after adversarial training."
+)
 about = study.caption("second stage", "attack", runs=runs)
-report.figure(draw_bars(runs, str(study)), "loo_fixed_kernels", numbers, caption=about)
+about += " The headline child is the one with adversarial training on the benign kernel."
+report.figure(draw_bars(runs, str(study)), "loo_fixed_kernels", numbers, shows=shows, caption=about)
 
 # %% [markdown]
-# At the defaults each kernel gains from an adversarial child much as in the paper. The initial kernel learns little in
-# either way. The adversarial kernel is robust even after benign training, and gains little more. The benign kernel
-# starts with almost no robustness under PGD, where the paper's keeps 8% to 32%. An adversarial child gains much, by an
-# amount that varies greatly from run to run. But the ranking differs: in the paper that bar is the tallest of all, and
-# here the adversarial kernel's are. It is also the bar that [the audit](20_robustness_audit.ipynb) brings down
-# furthest.
+# At the defaults, the three kernels respond to adversarial training much as they do in the paper:
+#
+# * The initial kernel's children learn little, with either training.
+# * The adversarial parent's child is robust even after benign training. Adversarial training adds little to that.
+# * The benign parent's child has almost no robustness under PGD, where the paper's keeps 8% to 32%. The headline child
+#   is much more robust, by an amount that varies greatly from run to run.
+#
+# But the ranking differs. In the paper the headline child is the most robust of all, and here the adversarial parent's
+# children are. The headline child is also the model that [the audit](20_robustness_audit.ipynb) brings down furthest.
 #
 # ## Verdicts
 #
-# The paper's Appendix D sums the tables up: the initial kernel fails to learn, the adversarial kernel gains little from
-# an adversarial child, and the benign kernel gains a great deal. In each of Tables 10 to 12 that cell also beats
-# ordinary adversarial training, as the abstract's 76.1% does Table 3's 51.8%.
+# The paper's Appendix D sums the tables up. The initial kernel fails to learn. Adversarial training of the child gains
+# little on the adversarial kernel, and a great deal on the benign kernel. In each of Tables 10 to 12 the headline child
+# also beats the adversarial parent. The same holds for CIFAR-10 at 4/255, where the abstract has 76.1% and the
+# adversarial parent of Table 3 has 51.8%.
 #
-# Each is a lead of one model over another, which we pair by seed and by test image. The paper's own lead stands beside
-# it where the tables give one. For CIFAR-10 at 4/255, its ordinary network is the parent of Table 3.
+# Each of those statements is a *lead*, a difference in accuracy between two models. We pair the two by seed and by test
+# image. The paper's own lead stands beside ours where its tables give one.
 
 
 # %%
@@ -328,27 +339,29 @@ def lead(more, less):
 
 # %% [markdown]
 # The paper's network starts with its last layer at zero, so its initial kernel is that of the last layer alone. The
-# child is then a linear probe on random features, and any trained kernel should beat that. So this is a check on our
-# runs, and no finding.
+# child is then a *probe*, a new last layer, on random features. Any trained kernel should beat that. So we treat that
+# comparison as a check on our runs, and not as a finding.
 
 # %% tags=["nbval-ignore-output"]
 leads = {f"{k} kernel": lead((k, "adversarial"), ("initial", "adversarial")) for k in KERNELS[1:]}
-report.sanity_check(f"Both trained kernels give a more robust adversarial child ({study}).", leads)
+report.sanity_check(f"After adversarial training, both trained kernels beat the initial one ({study}).", leads)
 
 # %% [markdown]
 # Two findings remain. [The rule](../docs/verdicts.md) needs three seeds, and the defaults have one. A finding is not
-# reproduced if its 95% interval lies below half of the paper's lead, or below zero where the paper prints none. Else it
-# is reproduced if the interval lies above zero.
+# reproduced if its 95% interval lies below half of the paper's lead. Where the paper prints no lead, that bar is zero.
+# Otherwise the finding is reproduced if the interval lies above zero.
 
 # %% tags=["nbval-ignore-output"]
-judge = partial(report.comparison, "Fixed-kernel training", caption=study.caption("second stage", "attack"))
+item = ", ".join(study.items("Table 2", "Table 10", "Table 11", "Table 12", stand_in=False)) or "Fixed-kernel training"
+judge = partial(report.comparison, item, caption=study.caption("second stage", "attack"))
 gain = {k: lead((k, "adversarial"), (k, "benign")) for k in KERNELS[1:]}
-claim = "An adversarial second stage makes the benign kernel more robust to PGD"
-judge(f"{claim} ({study}).", {"gain": gain["benign"]}, note=f"The adversarial kernel gains {gain['adversarial']}.")
+claim = "The headline child is more robust to PGD than the benign parent's child"
+note = f"On the adversarial kernel, training against PGD gains {gain['adversarial']}."
+judge(f"{claim} ({study}).", {"gain": gain["benign"]}, note=note)
 
 # %% tags=["nbval-ignore-output"]
-claim = "Adversarial training on the benign kernel is more robust to PGD than ordinary adversarial training"
-note = "We infer that the abstract's 76.1% is this model's." if study.published("robust", "Table 2") else ""
+claim = "The headline child is more robust to PGD than the adversarial parent"
+note = "We infer that the abstract's 76.1% is the headline child's." if study.published("robust", "Table 2") else ""
 judge(f"{claim} ({study}).", {"lead": lead(("benign", "adversarial"), ("none", "adversarial"))}, note=note)
 
 # %% [markdown]
@@ -360,25 +373,19 @@ judge(f"{claim} ({study}).", {"lead": lead(("benign", "adversarial"), ("none", "
 # * The initial kernel's row says little about the full tangent kernel of a random network, as the last layer is zero.
 # * Table 2 is in the paper's main text, which we lack, so ours is a **reconstruction**. Tables 10 to 12 and the 76.1%
 #   are in the paper, and the two updates a batch in its code. We infer that batch norm is frozen, that Table 2 has the
-#   same layout, and that the 76.1% is its *benign* kernel trained adversarially.
+#   same layout, and that the 76.1% is the headline child's.
 #
 # ## The published run
 #
 # This is the same grid at the `laptop` profile, on CIFAR-10, drawn by the same function.
-# There the benign kernel's adversarial child depends
-# greatly on the seed: it is the most robust model for one seed of three. So its lead stays open here. The one seed at
-# 8/255 has that same benign parent, so its large lead is no second witness.
-# [Notebook 25](25_scale.ipynb) finds none at this width, on smaller images and with fewer steps of PGD.
-# [Further runs](../docs/items.md) add CIFAR-100 and a larger radius.
+# There the headline child depends greatly on the seed. It is the most robust model for one seed of three, so its lead
+# over the adversarial parent stays open.
+#
+# [Further runs](../docs/items.md) add CIFAR-100 and the radius 8/255. At 8/255 the headline child has a large lead. But
+# that run has one seed, whose benign parent is the one that did best here, so it is not independent evidence.
+# [Notebook 25](25_scale.ipynb) finds no lead at this width, on smaller images and with fewer steps of PGD.
 
 # %%
 larger = published("15_fixed_kernel_training", "runs", setting="cifar10_eps4of255")
 figure = draw_bars(larger, "CIFAR-10, ε = 4/255")
 show_published("15_fixed_kernel_training", "loo_fixed_kernels", setting="cifar10_eps4of255", drawn=figure)
-
-# %% [markdown]
-# With three times the epochs for the parents, the lead is clearly under half of the paper's. The width, the data and
-# the number of updates are still far below the paper's.
-
-# %%
-show_published("15_fixed_kernel_training", setting="cifar10_eps4of255", run="longer")

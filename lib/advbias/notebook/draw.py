@@ -5,6 +5,7 @@ Keyword options go to Matplotlib. In the plane, call `frame` first: right angles
 
 import math
 from collections.abc import Iterable, Mapping
+from itertools import cycle
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -29,6 +30,7 @@ __all__ = [
     "norm_colour",
     "norm_label",
     "picture",
+    "points",
     "samples",
     "separator",
     "shades",
@@ -36,11 +38,11 @@ __all__ = [
 ]
 
 _BLUE, _ORANGE, _GREEN, _VERMILION, _PURPLE, _SKY = "#0072B2", "#E69F00", "#009E73", "#D55E00", "#CC79A7", "#56B4E9"
-_WINE = "#882255"
+_WINE, _OLIVE = "#882255", "#999933"
 
-# Okabe and Ito's colours, and one of Paul Tol's. Each stands for one thing within a paper.
+# Okabe and Ito's colours, and two of Paul Tol's. Each stands for one thing within a paper.
 COLOURS = {
-    "benign": _BLUE,  # Training on clean data, and the l_2 max-margin direction that it finds.
+    "benign": _BLUE,  # Benign training, and the l_2 max-margin direction that it finds.
     "adversarial": _VERMILION,
     "bound": "#222222",  # What theory predicts; draw it dashed.
     "guide": "#8C8C8C",  # Looser bounds, reference slopes, background curves.
@@ -49,13 +51,14 @@ COLOURS = {
     "standard": _PURPLE,  # The three dynamics of Loo et al.
     "linearized": _ORANGE,
     "centered": _GREEN,
-    "centered_sgd": _SKY,
+    "centered_sgd": _OLIVE,
     "clean": "#BBBBBB",  # Accuracy with no attack.
     "pgd": "#555555",  # Accuracy under the paper's attack.
-    "surrogate": _WINE,  # What the audit's attacks find.
+    "surrogate": _WINE,  # The worst case: what survives every attack of the audit.
 }
 _NORM_COLOURS = {1: _GREEN, 2: _VERMILION, 3: _ORANGE, 10: _WINE, math.inf: _PURPLE}
 _POINTS_A_DECADE = 16
+_MOST_TICKS = 10
 
 
 def norm_colour(q: float) -> str:
@@ -165,6 +168,26 @@ def mean(ax: Axes, runs: pd.DataFrame, x: str, y: str, **look: Any) -> None:
     ax.fill_between(middle.index, middle - std, middle + std, color=line.get_color(), alpha=0.2, linewidth=0)
     for lost in runs[x][runs.diverged].unique():
         ax.plot(lost, 1, "x", color=line.get_color(), transform=ax.get_xaxis_transform(), clip_on=False)
+
+
+def points(ax: Axes, runs: pd.DataFrame, x: str, y: str, by: str, labels: Mapping[str, str]) -> None:
+    """As `mean`, for an x that was measured at a few values only. They are evenly spaced, and no line joins them.
+
+    Each value of x has a point for each value of `by`, side by side. `labels` names those in the legend.
+    """
+    measured, groups = np.unique(runs[x]), runs.groupby(by, sort=False)
+    for k, ((name, own), marker) in enumerate(zip(groups, cycle("osD^v"))):
+        over_seeds, shift = own.groupby(x)[y], 0.75 * ((k + 0.5) / len(groups) - 0.5)
+        middle, std = over_seeds.mean(), over_seeds.std().fillna(0)
+        look = {"color": COLOURS.get(name), "label": labels.get(name, name), "markersize": 5, "elinewidth": 1.2}
+        bars = ax.errorbar(np.searchsorted(measured, middle.index) + shift, middle, std, fmt=marker, **look)
+        for lost in np.searchsorted(measured, own[x][own.diverged].unique()):
+            ax.plot(lost + shift, 1, "x", color=bars[0].get_color(), transform=ax.get_xaxis_transform(), clip_on=False)
+    for place in range(0, len(measured), 2):
+        ax.axvspan(place - 0.5, place + 0.5, color=COLOURS["guide"], alpha=0.08, linewidth=0)
+    ticks = np.arange(0, len(measured), math.ceil(len(measured) / _MOST_TICKS))
+    ax.set_xticks(ticks, [f"{value:g}" for value in measured[ticks]])
+    ax.set_xlim(-0.5, len(measured) - 0.5)
 
 
 def mosaic(images: np.ndarray, columns: int) -> np.ndarray:

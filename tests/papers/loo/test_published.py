@@ -37,6 +37,7 @@ def study(**parameters):
 def test_each_of_the_papers_settings_has_its_own_table(images, dataset, eps, table, robust):
     setting = study(dataset=dataset, eps=eps)
     assert setting.items(*TABLES) == [table] and setting.published("robust", *TABLES)["benign/adversarial"] == robust
+    assert setting.items(*TABLES, stand_in=False) == [table]
     assert setting.caption("attack").endswith("This is the paper's scale.")
 
 
@@ -55,6 +56,7 @@ def test_unverified_images_are_no_item_and_are_not_called_the_data_set(images):
 def test_digits_stand_in_for_every_item_but_never_beside_published_values(images):
     for setting in (study(dataset="mnist"), study(dataset="mnist", eps=4 / 255)):
         assert setting.items(*TABLES) == TABLES and not setting.published("robust", *TABLES)
+        assert setting.items(*TABLES, stand_in=False) == []
 
 
 def test_a_caption_says_what_was_used_and_only_what_the_paper_has_otherwise(images):
