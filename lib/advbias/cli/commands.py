@@ -36,7 +36,10 @@ def app() -> None:
 @app.command()
 @click.argument("names", metavar="[NOTEBOOK]...", nargs=-1)
 @click.option(
-    "--profile", default="quick", metavar="NAME_OR_FILE", help="quick (default), laptop, gpu, paper or a file."
+    "--profile",
+    default="quick",
+    metavar="NAME_OR_FILE",
+    help="quick (default), laptop, full_size, gpu, paper or a file.",
 )
 @click.option("-p", "pairs", nargs=2, multiple=True, metavar="NAME VALUE", help="Set a parameter. Lists read 0,1,2.")
 @click.option("--data-dir", metavar="DIR", help="Read the data sets from here, and download nothing.")

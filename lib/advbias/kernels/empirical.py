@@ -33,6 +33,8 @@ def empirical_ntk(
 
     Inside `jit`, `grad` or `vmap` the result is a JAX array, in float64 only if JAX's 64-bit mode is on. It is
     differentiable in the inputs, in the parameters and in what `f` closes over, and `memory_gb` covers one gradient.
+    It cannot see the `vmap` in `jacrev`, or one around an inner `jit` or loop, so divide it yourself there. Traced
+    values are not checked, and a traced kernel is slower on wide networks with small maps.
 
     Args:
         f: `f(params, x) -> logits`, of shape (n, C) or (n,). Outputs for each token, (n, T, D), count as C = T·D in

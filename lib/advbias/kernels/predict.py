@@ -35,6 +35,7 @@ def kernel_predict(
     Args:
         k_train: The kernel of the training inputs with themselves, (n, n).
         targets: (n,), or (n, C) for C outputs that share the kernel. Encode classes as ±1 or one-hot rows.
+            For a "full" kernel, pass `targets.ravel()`, and kernels as `k.transpose(0, 2, 1, 3).reshape(-1, n * C)`.
         k_test: The kernel of the test inputs with the training inputs, (m, n).
         ridge: Added to the diagonal as it is, with no factor of n or of the kernel's size.
         time: Infinity gives ridge regression. A list of T times costs little more than one, and adds a first axis.

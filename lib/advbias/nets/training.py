@@ -43,7 +43,8 @@ def train(
         y: Class indices, of shape (n,); or (n, T, ...) for logits of shape (n, T, ..., classes), where -100 marks a
             token that does not count. With your own `loss` or `objective`, a vector of integers or booleans holds
             classes, and anything else is targets: floats, an array of shape (n, ...), or a dict of such.
-        optimizer: An Optax optimizer. One that needs `value`, `grad` or `value_fn` gets those of the batch.
+        optimizer: An Optax optimizer. One that needs `value`, `grad` or `value_fn` gets those of the batch. So give
+            L-BFGS all the data as one batch, and a plateau schedule an epoch's batches as its `accumulation_size`.
         epochs: Passes over the data. A fraction is rounded up to whole batches, here and in `record`.
         key: Draws the order and the attack's keys. The order does not depend on the attack.
         batch_size: Examples in a batch.
@@ -62,7 +63,7 @@ def train(
             or `x` without one.
         augment: `augment(key, x) -> x`, on each batch, before the attack.
         monitor: `monitor(model) -> {name: number}`, after each epoch, in inference mode. Its names join `history`.
-        stop: `stop(history) -> bool`, after each epoch. Training ends when it is true.
+        stop: `stop(history) -> bool`, after each epoch. Training ends when it is true, with the last weights.
         progress: Show a bar with the time left, once training has taken ten seconds.
 
     Example:
