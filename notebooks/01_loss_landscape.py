@@ -22,7 +22,7 @@
 # |---|---|---|
 # | $c < \gamma_q$ | falls to 0 along a valley with no end | a race to infinity, in which only the direction settles |
 # | $c = \gamma_q$ | has a valley whose floor levels off above 0 | a border case, which the paper leaves out |
-# | $c > \gamma_q$ | is a bowl | ordinary training with a norm penalty |
+# | $c > \gamma_q$ | is a bowl | benign training with a norm penalty |
 #
 # This notebook sets up the notation, solves the adversary's problem, and checks Definition 3.1 and Proposition 3.1.
 # Here and in the notebooks that follow, "the paper" is the arXiv text. We have not seen the ICLR 2020 version.
@@ -83,7 +83,7 @@ RED, GREY, BLACK = (draw.COLOURS[role] for role in ("adversarial", "guide", "bou
 #
 # The next cell holds the four points of the paper's experiments. **Put your own there**, and run on: any points in the
 # plane that a line through the origin separates, such as `X, y = [[-1, 2], [2, 1], [0, -2]], [1, 1, -1]`. The captions
-# follow your points. The text goes on describing the paper's.
+# follow your points. The text still describes the paper's points.
 
 # %% tags=["points"]
 X, y = li.four_points()
@@ -112,11 +112,12 @@ Z, name = li.points.signed(X, y), li.points.describe(X, y)
 #
 # $$A(\theta) = L(\theta)\, e^{c\|\theta\|_p}.$$
 #
-# So $\log A$ is a log-sum-exp plus a norm, and is convex. The paper's algorithm, GDAT, attacks each sample and then
-# takes a gradient step on the attacked data, which is gradient descent on $A$. `li.Problem(Z, c, q)` evaluates the
-# closed form. We compare it with an adversary who knows no algebra, and tries 361 points around each ball. For this the
-# points are scaled into the unit ball, as the paper's theorems assume. The search can never beat the formula. Nor can
-# it fall far short, as some point that it tries is nearer to the best one than $c$ times one degree.
+# So $\log A$ is a log-sum-exp plus a norm, and is convex. The paper's algorithm is GDAT, gradient descent based
+# adversarial training. It attacks each sample and then takes a gradient step on the attacked data, which is gradient
+# descent on $A$. `li.Problem(Z, c, q)` evaluates the closed form. We compare it with an adversary who knows no algebra,
+# and tries 361 points around each ball. For this the points are scaled into the unit ball, as the paper's theorems
+# assume. The search can never beat the formula. It cannot fall far short either, because the points that it tries are
+# only one degree apart.
 
 # %%
 scaled, trial, radius = li.points.into_unit_ball(Z), np.array([0.3, 0.4]), 0.5
@@ -188,16 +189,24 @@ for ax, view in zip(axes[0], views, strict=True):
     draw_views(ax, *view)
 rows = [[each, best.margin, *best.direction, *nearest] for each, best, nearest in views]
 numbers = pd.DataFrame(rows, columns=["q", "margin", "u_1", "u_2", "nearest_1", "nearest_2"])
-report.figure(fig, "li_definition_3_1", numbers, caption="Five fixed signed samples.", item="Definition 3.1")
+shows = (
+    "The margin of five points in each norm: the radius of the largest ball around the origin that stays outside the "
+    "points' grey convex hull."
+)
+caption = (
+    "Five fixed samples in the plane, each multiplied by its label. The ring marks where the ball touches the hull. "
+    "The dashed line passes between the two. Its normal, the arrow, is the classifier with the widest margin."
+)
+report.figure(fig, "li_definition_3_1", numbers, shows=shows, caption=caption, item="Definition 3.1")
 
 # %% [markdown]
 # Each ball has grown from the origin until it touches the grey hull, at the ring. Its radius is the margin. The dashed
 # line passes between ball and hull, and its normal, the arrow, is $u_q$. The first three balls touch the same sample
 # at different slopes, and the square meets an edge with its corner. Each norm has its own best separator.
 #
-# Any $\theta$ shows that the margin is at least so much, and any weights show that it is at most so much. So when the
-# cone programs of the two views agree, they certify the margin. We check this, and all that follows, on the scaled
-# points and on random sets.
+# Any $\theta$ gives a lower bound on the margin, and any weights $a$ give an upper bound. So when the cone programs of
+# the two views agree, they certify the margin. We check this, and all that follows, on the scaled points and on random
+# sets.
 
 
 # %%
@@ -267,31 +276,38 @@ surfaces = [clean.with_radius(c).log_adv_loss(mesh) for c in radii]
 # %%
 def regime(c):
     if c in stars:
-        return "above the margin" if c < collapse else "collapsed"
+        return "above the margin" if c < collapse else "past the collapse"
     return "at the margin" if math.isclose(c, gamma, rel_tol=1e-6) else "below the margin"
 
 
 def draw_surface(ax, c, surface, run):
     levels = np.r_[-2, -1.5, -1, -0.5, -0.3, -0.2, -0.1, 0, 0.1, 0.2, 0.3, 0.5, 1, 1.5, 2]
-    colours = plt.get_cmap("Blues_r")(np.linspace(0.1, 1, len(levels) + 1))
+    colours = plt.get_cmap("Greys_r")(np.linspace(0.25, 1, len(levels) + 1))
     ax.plot(*np.vstack([[0, 0], run.theta]).T, color=RED)
     if c in stars:
         ax.scatter(*stars[c], marker="*", s=110, color="white", edgecolor=BLACK, zorder=3)
     draw.frame(ax, *ticks[:, [0, -1]], r"\theta")
-    ax.set_title(f"c = {c:.3g}: {regime(c)}")
+    ax.set_title(f"radius {c:.3g}\n{regime(c)}")
     ax.label_outer()
     return ax.contourf(*ticks, surface, levels, colors=colours, extend="both", zorder=-1)
 
 
 # %%
-fig, axes = plt.subplots(1, 4, figsize=(11, 2.9), sharey=True)
+fig, axes = plt.subplots(1, 4, figsize=(10, 2.9), sharey=True)
 filled = [draw_surface(*panel) for panel in zip(axes, radii, surfaces, runs, strict=True)]
-fig.colorbar(filled[0], ax=axes, label="log A", shrink=0.9)
+fig.colorbar(filled[0], ax=axes, label="log of the adversarial loss", shrink=0.9)
 losses = {f"log_adv_loss_c={c:.4f}": surface.ravel() for c, surface in zip(radii, surfaces, strict=True)}
 numbers = pd.DataFrame(mesh.reshape(-1, 2), columns=["theta_1", "theta_2"]).assign(**losses)
-about = f"{name}, unscaled, q = {q:g}."
-data = f"{about} GDAT: 20,000 steps of {eta:.3g}."
-report.figure(fig, "li_proposition_3_1", numbers, caption=data, item="Proposition 3.1")
+about = f"{name}, unscaled, with an attack in the {q:g}-norm."
+shows = (
+    "A linear classifier's adversarial loss, over its two weights: an endless valley if the attack's radius is below "
+    "the margin, and a bowl if it is above."
+)
+caption = (
+    f"{about} The orange line is adversarial training (GDAT) from the origin, 20,000 steps of size {eta:.3g}. The star "
+    "is the minimiser, which is zero past the collapse radius. The grey levels are finer near 0."
+)
+report.figure(fig, "li_proposition_3_1", numbers, shows=shows, caption=caption, item="Proposition 3.1")
 
 # %% [markdown]
 # Darker is lower, and the orange line is GDAT from the origin. Below the margin the valley deepens for ever, and GDAT
@@ -302,8 +318,8 @@ report.figure(fig, "li_proposition_3_1", numbers, caption=data, item="Propositio
 #
 # $$(c - \gamma_q)\,r - \log n \;\le\; \log A(r\,u_q) \;\le\; (c - \gamma_q)\,r.$$
 #
-# The paper's four points are a poor test of this, as all are equally near the separator and meet the upper line
-# exactly. We use the five points of the first figure.
+# The paper's four points are a poor test of this, because all four are equally near the separator, and so the loss lies
+# exactly on the upper line. We use the five points of the first figure.
 
 
 # %%
@@ -319,14 +335,21 @@ rays = pd.concat(ray(share) for share in (0.8, 1, 1.2))
 # %%
 fig, axes = plt.subplots(1, 3, figsize=(9.5, 2.8), sharey=True)
 for ax, (share, along) in zip(axes, rays.groupby("c_fraction"), strict=True):
-    ax.plot(along.r, along.log_adv_loss, color=RED, label="log A")
+    ax.plot(along.r, along.log_adv_loss, color=RED, label="measured")
     ax.plot(along.r, along.upper, "--", color=GREY, linewidth=1.1, label="upper bound")
     ax.plot(along.r, along.lower, "--", color=BLACK, linewidth=1.1, label="lower bound")
-    ax.set(xlabel="distance r along $u_q$", title=rf"$c = {share:g}\,\gamma_q$")
-axes[0].set_ylabel("log A")
+    ax.set(xlabel="distance r along $u_q$", title=f"radius: {share:g} of the margin")
+axes[0].set_ylabel("log of the adversarial loss")
 axes[0].legend(loc="upper left")
-data = f"Five fixed signed samples, q = {q:g}."
-report.figure(fig, "li_proposition_3_1_bounds", rays, caption=data, item="Proposition 3.1")
+shows = (
+    "As the classifier with the widest margin is scaled up, its adversarial loss ends up falling, level or rising, "
+    "for an attack's radius below, at or above the margin."
+)
+caption = (
+    f"Five fixed samples in the plane, with an attack in the {q:g}-norm. The weights are r times u_q, the unit vector "
+    "with the widest margin in that norm. The dashed lines are the two bounds in the proposition's proof."
+)
+report.figure(fig, "li_proposition_3_1_bounds", rays, shows=shows, caption=caption, item="Proposition 3.1")
 
 # %% [markdown]
 # The loss starts on the upper line, where all samples count alike, and drifts towards the lower one as the nearest
@@ -391,8 +414,8 @@ def loss_floor(problem, theta):
 
 
 # %% [markdown]
-# We put $c$ halfway between the margin and the collapse radius, so that $\hat\theta \ne 0$. A case is left out if the
-# two are one, or nearly so, as for the paper's points at $q = \infty$.
+# We put $c$ halfway between the margin and the collapse radius, so that $\hat\theta \ne 0$. A case is left out if those
+# two radii are equal, or nearly so, as for the paper's points at $q = \infty$.
 
 # %%
 halfway = {case: (case.gamma + collapse_radius(case.Z, case.q)) / 2 for case in cases}
@@ -463,15 +486,16 @@ def at_minimum(c):
 
 # %%
 def draw_path(path):
-    fig, (left, middle, right) = plt.subplots(1, 3, figsize=(10.5, 3), sharex=True)
+    fig, (left, middle, right) = plt.subplots(1, 3, figsize=(10, 3.1), sharex=True)
     left.plot([max(gamma - 0.3 * (collapse - gamma), 0), gamma], [0, 0], path.c, path.adv_loss, color=RED)
     left.hlines(1 / len(Z), gamma, path.c.max(), color=BLACK, linestyle="--", linewidth=1.1)
     left.text(path.c.max(), 1 / len(Z) + 0.03, "floor 1/n", ha="right")
     middle.plot(path.c, path.norm, color=RED)
-    right.plot(path.c, path.weight, color=RED, label=r"$c\,L(\hat\theta)$")
-    right.plot(path.c, path.printed_weight, color=GREY, label=r"$c\,A(\hat\theta)$, as printed")
+    right.plot(path.c, path.weight, color=RED, label="corrected")
+    right.plot(path.c, path.printed_weight, color=GREY, label="in the proof")
     right.legend(loc="lower right", frameon=True, framealpha=1, edgecolor="none")
-    for ax, label in ((left, "inf A"), (middle, r"$\|\hat\theta\|_p$"), (right, r"weight $\lambda$")):
+    labels = "least adversarial loss", r"minimiser's norm $\|\hat\theta\|_p$", r"penalty's weight $\lambda$"
+    for ax, label in zip((left, middle, right), labels, strict=True):
         ax.set(xlabel="radius c", ylabel=label)
         ax.secondary_xaxis("top", frame_on=False).set_xticks([gamma, collapse], ["margin", "collapse"])
         ax.vlines([gamma, collapse], 0, 1, GREY, ":", linewidth=0.8, transform=ax.get_xaxis_transform())
@@ -479,16 +503,27 @@ def draw_path(path):
 
 
 # %%
+shows = (
+    "Above the margin, adversarial training acts as a penalty on the weights' norm: as the attack's radius grows, the "
+    "best classifier shrinks to zero."
+)
+caption = (
+    f"{about} Each point is a solver's minimiser, which is zero from the collapse radius on; n is the number of "
+    "samples. The corrected weight is c times the minimiser's clean loss. The proof takes c times its adversarial "
+    "loss."
+)
 if collapse > 1.002 * gamma:
     shares = np.r_[np.linspace(0.1, 1, 19) ** 2, 1.3, 1.6]
     path = pd.DataFrame(map(at_minimum, gamma + (collapse - gamma) * shares))
-    report.figure(draw_path(path), "li_proposition_3_1_penalty", path, caption=about, item="Proposition 3.1")
+    report.figure(
+        draw_path(path), "li_proposition_3_1_penalty", path, shows=shows, caption=caption, item="Proposition 3.1"
+    )
 else:
     print("Skipped: in this norm the collapse radius is the margin, or nearly so, which leaves no path to trace.")
 
 # %% [markdown]
 # The least loss jumps at the margin, from 0 to at least $1/n$, and then climbs to $A(0) = 1$. Meanwhile the minimiser
-# shrinks, and it is 0 from the collapse radius on. A larger radius acts as a larger penalty. The printed weight is too
+# shrinks, and it is 0 from the collapse radius on. A larger radius acts as a larger penalty. The proof's weight is too
 # large wherever $\hat\theta \ne 0$, and most of all near the margin.
 #
 # ### Is the minimiser unique?

@@ -17,7 +17,8 @@
 # GDAT, gradient descent based adversarial training, moves every sample a distance $c$ in the worst direction before
 # each step. Its loss has a kink at the origin, a curvature that blows up near it, and no minimiser.
 # [Li et al.](https://arxiv.org/abs/1906.02931) show that for $\ell_2$ perturbations smaller than the margin it
-# converges all the same, and to the same direction as plain gradient descent. The argument has five links.
+# converges all the same, and to the same direction as gradient descent on the clean samples. The argument has five
+# links.
 #
 # | Statement | Says that |
 # |---|---|
@@ -27,9 +28,10 @@
 # | Lemma 3.2 | the iterates stay in a tube around the max-margin axis |
 # | Lemma 3.3 | and they travel along it without end, so their direction converges |
 #
-# All five hold, the fourth on almost all data that it covers, as the paper notes. We check each with its constants. A
-# check prints its *tightness*, the smaller side over the larger where they come closest. One below 0.25 is too loose to
-# count towards a verdict, so a loose printed bound is checked together with a sharp one.
+# All five hold. Lemma 3.2 needs one more condition, and the paper notes that almost all data covered by the lemma meets
+# it. We check each statement as an inequality, with its constants. A check reports its *tightness*: the smaller side
+# over the larger, where the two come closest. A check with a tightness below 0.25 is too loose to count towards a
+# verdict. So where the bound printed in the paper is loose, we check a sharp bound beside it.
 #
 # **Notation.** The $n$ signed samples are $z_i = y_i x_i$, and $\|\cdot\|$ is the 2-norm. The clean and adversarial
 # losses are
@@ -77,8 +79,8 @@ report = Report("02_l2_convergence", out, paper="li")
 #
 # The next cell holds the four points of the paper's experiments. **Put your own there**, and run on: any points in the
 # plane that a line through the origin separates, such as `X, y = [[-1, 2], [2, 1], [0, -2]], [1, 1, -1]`. The captions
-# follow your points. The text goes on describing the paper's. The theorems assume $\|z_i\| \le 1$, so we divide by the
-# length of the longest point.
+# follow your points. The text still describes the paper's points. The theorems assume $\|z_i\| \le 1$, so we divide by
+# the length of the longest point.
 
 # %% tags=["points"]
 X, y = li.four_points()
@@ -125,8 +127,8 @@ for kind, w in {"exponential": lambda m: np.exp(-m), "logistic": lambda m: 1 / (
     print("{:>11}: {:.2f}° after 10 steps, {:.2f}° after 1,000 and {:.2f}° after 100,000".format(kind, *angles))
 
 # %% [markdown]
-# Both turn towards $u$, slowly, and ever more alike: at large scores the two weights are nearly equal. The rest of this
-# notebook explains the turn, for the exponential loss.
+# With either loss, GDAT turns slowly towards $u$. The two runs grow ever more alike, because at large scores their
+# weights $w$ are nearly equal. The rest of this notebook explains the turn, for the exponential loss.
 #
 # ## The runs
 #
@@ -155,15 +157,19 @@ main = cases[0]
 print(f"{name}, scaled: γ = {main.problem.gamma:.4f}, c = {main.problem.c:.4f}, η = {main.eta:.4g}")
 
 # %% [markdown]
-# A statement is judged only on the runs that meet its hypotheses. The first two need nothing but $c < \gamma$. The
-# others need the step size too, and at least two steps. The pictures show every run for which their quantities exist.
+# A statement is judged only on the runs that meet its hypotheses. Lemma 3.1 and Corollary 3.1 need nothing but
+# $c < \gamma$. The other statements need the step size too, and at least two steps. The pictures show every run for
+# which their quantities exist.
 
 # %%
 separable = [case for case in cases if li.l2.below_margin(case.problem)]
 safe = [case for case in cases if li.l2.meets_hypotheses(case.problem, case.eta) and steps >= 2]
 print(f"Of {len(cases)} runs, {len(separable)} have c < γ, and {len(safe)} meet all hypotheses of Theorem 3.1.")
-settings = f"c = {c_fraction:g}γ; first step of size 1, then {step_size or 'that of Theorem 3.1'}."
-data = f"{name}, scaled into the unit ball, and {sets} random sets (seed {seed}); {settings}"
+later = f"size {step_size:g}" if step_size else "the size that Theorem 3.1 allows"
+data = (
+    f"{name} (orange), scaled into the unit ball, and {sets} random sets (thin grey lines, seed {seed}). The attack's "
+    f"radius is {c_fraction:g} of the margin, in the 2-norm. The first step has size 1, and the others {later}."
+)
 
 # %% [markdown]
 # Where a panel shows all sets, the scaled points are in colour and the random sets are thin grey lines. Bounds are
@@ -238,14 +244,22 @@ fig, (left, right) = plt.subplots(1, 2, figsize=(9, 3.3), width_ratios=(1.25, 1)
 draw.frame(left, *np.column_stack([mesh.min(axis=0) - 0.5, mesh.max(axis=0) + 0.5]), r"\theta")
 left.quiver(*field.to_numpy().T, color=GREY, angles="xy", scale_units="xy", scale=1.8, width=0.004)
 left.plot(*np.vstack([[0, 0], main.run.theta]).T, color=RED)
-draw.separator(left, main.shape.u, main.problem.gamma, **SHARP, label=r"$\langle \theta, u \rangle = \gamma$")
+draw.separator(left, main.shape.u, main.problem.gamma, **SHARP, label=r"floor $\langle \theta, u \rangle = \gamma$")
 left.legend(loc="lower left", frameon=True, framealpha=1, edgecolor="none")
-left.set_title(r"$-\nabla A/A$, and GDAT's path")
-label = r"$\langle -\nabla A, u\rangle\,/\,(gA)$"
+left.set_title(r"Downhill arrows $-\nabla A/A$, and GDAT's path")
+label = "progress along u / lower bound"
 ratios = draw_sets(right, separable, lambda s: s.problem.pull(s.run.theta) @ s.problem.u / s.problem.g, label)
 right.axhline(1, **SHARP, zorder=4)
 right.set_title("Lemma 3.1 along each run")
-report.figure(fig, "li_lemma_3_1", pd.concat([ratios, field]), caption=data, item="Lemma 3.1")
+shows = (
+    "While the attack's radius is below the margin, every gradient step of adversarial training (GDAT) makes progress "
+    "along the direction with the widest margin."
+)
+caption = (
+    f"{data} A is the adversarial loss, θ the weights, γ the margin and u its direction. After its first step the path "
+    "never falls behind the floor. On the right, the lemma says that no curve falls below 1."
+)
+report.figure(fig, "li_lemma_3_1", pd.concat([ratios, field]), shows=shows, caption=caption, item="Lemma 3.1")
 
 # %% [markdown]
 # On the left, for $c < \gamma$, every arrow has a part along $u$, which for the paper's points is up. The first step
@@ -317,19 +331,32 @@ def draw_bound(ax, label, bound, style):
 
 # %%
 fig, (left, right) = plt.subplots(1, 2, figsize=(9.5, 3.3))
-loss = draw_sets(left, [main], lambda s: s.run.log_adv_loss / np.log(10), r"$\log_{10} A_t$")
-rates = [("printed bound", li.convergence.printed_loss_bound, LOOSE), ("B1", li.convergence.sharp_loss_bound, SHARP)]
+loss = draw_sets(left, [main], lambda s: s.run.log_adv_loss / np.log(10), "log10 of the adversarial loss")
+rates = [
+    ("printed bound", li.convergence.printed_loss_bound, LOOSE),
+    ("our bound B1", li.convergence.sharp_loss_bound, SHARP),
+]
 lines = [draw_bound(left, *rate) for rate in rates if li.l2.below_margin(main.problem)]
-shares = draw_sets(right, separable, share_of_b1, "$A_t$ / B1")
+shares = draw_sets(right, separable, share_of_b1, "adversarial loss / B1")
 right.axhline(1, **SHARP)
 left.set_title(name)
-right.set(title="All sets, against B1", ylim=(0, 1.2))
-report.figure(fig, "li_theorem_3_1", pd.concat([loss, *lines, shares]), caption=data, item="Theorem 3.1")
+right.set(title="All sets, against our bound B1", ylim=(0, 1.2))
+shows = (
+    "The adversarial loss of a linear classifier during adversarial training, beside the theorem's upper bound and a "
+    "sharper bound of ours."
+)
+caption = (
+    f"{data} The printed bound has the constants of the theorem's proof. On the right, our bound says that no curve "
+    "rises above 1."
+)
+report.figure(
+    fig, "li_theorem_3_1", pd.concat([loss, *lines, shares]), shows=shows, caption=caption, item="Theorem 3.1"
+)
 
 # %% [markdown]
-# The printed bound has nearly the right slope, but lies orders of magnitude above the loss. B1 starts exact, and on
-# every set the loss tends to half of it. The missing half is the $\eta/2$ of (22): late steps are so short that they
-# gain the whole $\eta\|\nabla A\|^2$. So the true rate is $A_t \approx 1/(\eta g^2 t)$.
+# The printed bound has nearly the right slope, but lies orders of magnitude above the loss. B1 equals the loss at the
+# first step, and on every set the loss tends to half of B1. The missing half is the $\eta/2$ of (22): late steps are so
+# short that they gain the whole $\eta\|\nabla A\|^2$. So the true rate is $A_t \approx 1/(\eta g^2 t)$.
 #
 # ## Lemma 3.2: the iterates stay in a tube
 #
@@ -427,14 +454,25 @@ def draw_path(ax, label, case, line):
 # %%
 two_sided = trained(np.array([[-0.6, 0.6], [0.8, 0.6]]), 0.5, None, long_run)
 fig, (left, right) = plt.subplots(1, 2, figsize=(9.5, 3.3))
-paths = [draw_path(left, r"$\alpha = 0$", drifting[1], "-."), draw_path(left, r"$\alpha = 0.6$", two_sided, "-")]
-left.set(xlabel=r"$\langle \theta, u \rangle$", ylabel="distance from the axis", title="Paths on two samples")
-left.legend(loc="upper left")
-shares = draw_sets(right, surrounded, share_of_tube, "distance from the axis / $(K' + 2)$")
+paths = [
+    draw_path(left, "axis not surrounded, α = 0", drifting[1], "-."),
+    draw_path(left, "axis surrounded, α = 0.6", two_sided, "-"),
+]
+left.set(xlabel="distance along the axis", ylabel="distance from the axis", title="Paths on two samples")
+left.legend(loc="center right")
+shares = draw_sets(right, surrounded, share_of_tube, "distance from the axis / its bound")
 right.axhline(1, **LOOSE)
 right.set(title=r"All sets with $\alpha > 0$, against the tube", ylim=(0, None))
-two = "Signed samples (0, 0.6) or (-0.6, 0.6), and (0.8, 0.6); c = 0.3, with the step size of Theorem 3.1."
-report.figure(fig, "li_lemma_3_2", pd.concat([shares, *paths]), caption=f"Left: {two} Right: {data}", item="Lemma 3.2")
+shows = (
+    "The weights of adversarial training stay in a tube around the axis of widest margin if the nearest samples "
+    "surround that axis, and can drift away otherwise."
+)
+caption = (
+    "α measures how well the nearest samples surround the axis. Left: two samples of one class, (0.8, 0.6) and either "
+    f"(0, 0.6) or (-0.6, 0.6), with radius 0.3 and the step size of Theorem 3.1. Right: {data} The dashed line is the "
+    "tube's wall, with our constant 2 in place of the proof's 20."
+)
+report.figure(fig, "li_lemma_3_2", pd.concat([shares, *paths]), shows=shows, caption=caption, item="Lemma 3.2")
 
 # %% [markdown]
 # With a support vector on each side, the path settles on a line parallel to the axis. With $\alpha = 0$ it drifts away
@@ -453,18 +491,18 @@ report.figure(fig, "li_lemma_3_2", pd.concat([shares, *paths]), caption=f"Left: 
 # for the part of $\theta$ off the axis. That is the source of $n^{1/\alpha}$, though the proof drops the rest of the
 # factor, $e^{20 + 1/\alpha}$.
 #
-# Neither is needed. By the definition of the margin, every $\theta$ has a sample with
+# The proof can do without both factors. By the definition of the margin, every $\theta$ has a sample with
 # $z_i \cdot \theta \le \gamma\|\theta\|$. That sample alone makes $A \ge e^{-g\|\theta\|}/n$. We call this **B2**, and
 # with B1 it gives a bound that holds for any $\alpha$:
 #
 # $$\|\theta\| \ge \frac1g \log\frac{1}{n A(\theta)}, \qquad
 #   \|\theta^t\| \ge R = \frac1g \log\frac{1/A_1 + \eta g^2 (t - 1)/2}{n}.$$
 #
-# This also proves the printed bound. For $t \ge 3$ it is below $R$, since $n^{1/\alpha} \ge 2$ and
-# $1/A_1 \ge \eta g^2$. At $t = 2$ it is negative. In fact it is negative, and so empty, until $t/\log^2 t$ passes
-# $N/(\eta g^2)$. To see it where it says something, we add the long run on two samples. The verdict rests on B2 and
-# $R$, which apply to every run. We add a bound from the other side: as the squared steps sum to at most $2\eta A_1$,
-# the Cauchy–Schwarz inequality gives the ceiling $\|\theta^t\| \le 1 + \sqrt{2\eta A_1 (t - 1)}$.
+# This also proves the printed bound, which for $t \ge 3$ is below $R$, since $n^{1/\alpha} \ge 2$ and
+# $1/A_1 \ge \eta g^2$. At $t = 2$ the printed bound is negative. In fact it stays negative, and so says nothing, until
+# $t/\log^2 t$ passes $N/(\eta g^2)$. To see it turn positive, we add the long run on two samples. The verdict rests on
+# B2 and $R$, which apply to every run. We add a bound from the other side: as the squared steps sum to at most
+# $2\eta A_1$, the Cauchy–Schwarz inequality gives the ceiling $\|\theta^t\| \le 1 + \sqrt{2\eta A_1 (t - 1)}$.
 
 
 # %%
@@ -486,11 +524,11 @@ report.theorem("Lemma 3.3", claim, [check for case in growing for check in lemma
 def draw_growth(ax, problem, shape, eta, run):
     t, size = run.t[1:], norm(run.theta[1:], axis=1)
     R, printed = li.l2.sharp_norm_bound(problem, t, eta), li.l2.printed_norm_bound(problem, shape.alpha, t, eta)
-    ax.plot(t, size, color=RED, label=r"$\|\theta^t\|$")
-    ax.plot(t, R, **SHARP, label="$R$, from B1 and B2")
+    ax.plot(t, size, color=RED, label="measured")
+    ax.plot(t, R, **SHARP, label="our bound $R$")
     ax.plot(t, printed, **LOOSE, label="printed bound")
     ax.axhline(0, color=GREY, linewidth=0.5)
-    ax.set(xscale="log", xlabel="step $t$", ylabel="norm", title=r"Two samples, $\alpha = 0.6$")
+    ax.set(xscale="log", xlabel="step $t$", ylabel="norm of the weights", title="Two samples")
     ax.minorticks_off()
     ax.legend(loc="upper left")
     return pd.DataFrame({"set": "two samples", "t": t, "norm": size, "R": R, "printed": printed})
@@ -504,11 +542,18 @@ def share_of_norm(case):
 # %%
 fig, (left, right) = plt.subplots(1, 2, figsize=(9.5, 3.3))
 growth = draw_growth(left, *two_sided)
-shares = draw_sets(right, separable, share_of_norm, r"$\max(R, 0)\,/\,\|\theta^t\|$")
+shares = draw_sets(right, separable, share_of_norm, "R / norm of the weights")
 right.axhline(1, **SHARP)
-right.set_title("All sets, against $R$")
-one = "Signed samples (-0.6, 0.6) and (0.8, 0.6); c = 0.3, with the step size of Theorem 3.1."
-report.figure(fig, "li_lemma_3_3", pd.concat([growth, shares]), caption=f"Left: {one} Right: {data}", item="Lemma 3.3")
+right.set_title("All sets, against our bound $R$")
+shows = (
+    "The norm of a linear classifier's weights during adversarial training, beside the lemma's lower bound and a "
+    "sharper bound of ours."
+)
+caption = (
+    "Left: two samples of one class, (-0.6, 0.6) and (0.8, 0.6), with radius 0.3 and the step size of Theorem 3.1. "
+    f"Right: {data} A negative R is drawn as 0 there, and our bound says that no curve rises above 1."
+)
+report.figure(fig, "li_lemma_3_3", pd.concat([growth, shares]), shows=shows, caption=caption, item="Lemma 3.3")
 
 # %% [markdown]
 # The norm and $R$ become parallel lines of slope $1/g$ against $\log t$. They stay a constant apart, so their ratio

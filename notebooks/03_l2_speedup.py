@@ -29,8 +29,9 @@
 # "About" hides constants and logarithms. We redraw the paper's Figure 1a, ask what its run would do if it went on,
 # and then check the theorem and its corollary.
 #
-# Charles et al. ([arXiv 1905.09209](https://arxiv.org/abs/1905.09209)) report a like speed-up in the margin, from
-# exponentially many iterations to polynomially many. We have read only their abstract, and check only Li et al.
+# Charles et al. ([arXiv 1905.09209](https://arxiv.org/abs/1905.09209)) report a similar speed-up. The steps needed to
+# reach a large margin fall from exponentially many to polynomially many. We have read only their abstract, and check
+# only Li et al.
 #
 # **Notation.** The $n$ signed samples are $z_i = y_i x_i$, and $\|\cdot\|$ is the 2-norm. The clean loss and the
 # adversarial loss, in which each sample moves a distance $c$ in the worst direction, are
@@ -98,7 +99,7 @@ def item(label):
 #
 # **Put your own points in the next cell**, and run on: any in the plane that a line through the origin separates, such
 # as `X, y = [[-1, 2], [2, 1], [0, -2]], [1, 1, -1]`. They get the same runs, under their own name and with no verdict
-# on the paper's figure. The step sizes suit points of length about 1. The text goes on describing the paper's.
+# on the paper's figure. The step sizes suit points of length about 1. The text still describes the paper's points.
 
 # %% tags=["points"]
 X, y = li.four_points()
@@ -106,13 +107,16 @@ X, y = li.four_points()
 # %%
 Z, name, best = li.points.signed(X, y), li.points.describe(X, y), advbias.max_margin(X, y)
 clean, robust = li.Problem(Z, 0.0), li.Problem(Z, c_fraction * best.margin)
-about_gdat = f"{name}, unscaled; {loss} loss. GDAT: c = {robust.c:g}, every step of size {step_size:g}."
-about_both = f"{about_gdat} Gradient descent: every step of size 1."
+about_gdat = (
+    f"{name}, unscaled; {loss} loss. GDAT attacks with radius {robust.c:g} in the 2-norm, and takes steps of size "
+    f"{step_size:g}."
+)
+about_both = f"{about_gdat} Gradient descent takes steps of size 1."
 
 # %% [markdown]
 # The theorems take a first step of size 1, whereas the experiment speaks of constant step sizes. **We give the first
-# step the same size as the others**, which is the default of `advbias.gdat`, and run the other reading beside it.
-# Losses are kept as logarithms, because the clean loss will leave the range of float64.
+# step the same size as the others**, which is the default of `advbias.gdat`, and we also run GDAT once with a first
+# step of size 1. Losses are kept as logarithms, because the clean loss will leave the range of float64.
 
 
 # %%
@@ -143,20 +147,25 @@ print(ends.to_string(index=False, float_format="{:.4g}".format))
 
 
 # %%
-fig, axes = plt.subplots(1, 3, figsize=(10.5, 3.2), sharex=True)
+fig, axes = plt.subplots(1, 3, figsize=(10, 3.3), sharex=True)
 for run, colour in ((gd, BLUE), (gdat, RED)):
-    axes[0].plot(run.t, run["log10 L"], color=colour, label=f"{run.run[0]}, clean")
+    axes[0].plot(run.t, run["log10 L"], color=colour, label=run.run[0])
     axes[1].plot(run.t, run.err.clip(lower=1e-32), color=colour, label=run.run[0])  # Symmetric points have err = 0.
     axes[2].plot(run.t, run.norm, color=colour, label=run.run[0])
-axes[0].plot(gdat.t, gdat["log10 A"], color=RED, linestyle=":", label="GDAT, adversarial")
-axes[0].set(xscale="log", ylabel=r"$\log_{10}$ loss", title="Loss")
-axes[1].set(yscale="log", ylabel=r"err $= 1 - \cos$", title="Direction error")
-axes[2].set(ylabel=r"$\|\theta^t\|$", title="Norm")
-for ax, corner in zip(axes, ("lower left", "lower left", "upper left"), strict=True):
-    ax.set_xlabel("iteration $t$")
-    ax.legend(loc=corner)
+axes[0].plot(gdat.t, gdat["log10 A"], color=RED, linestyle=":", label="GDAT, adversarial loss")
+axes[0].set(xscale="log", ylabel=r"$\log_{10}$ loss", title="Clean loss")
+axes[1].set(yscale="log", ylabel=r"$1 - \cos$ of the angle to the SVM", title="Direction error")
+axes[2].set(ylabel=r"$\|\theta^t\|$", title="Norm of the weights")
+for ax in axes:
+    ax.set_xlabel("step $t$")
     ax.minorticks_off()
-report.figure(fig, "li_figure_1a", pd.concat([gd, gdat]), caption=about_both, item=item("Figure 1a"))
+fig.legend(*axes[0].get_legend_handles_labels(), loc="outside upper center", ncols=3)
+shows = (
+    "Gradient descent and adversarial training (GDAT) race on a linear classifier: the loss, the error in direction "
+    "and the norm of the weights at each step."
+)
+caption = f"{about_both} The SVM is the separator with the widest margin."
+report.figure(fig, "li_figure_1a", pd.concat([gd, gdat]), shows=shows, caption=caption, item=item("Figure 1a"))
 
 # %% [markdown]
 # At the paper's settings GDAT starts behind on loss and norm, as its steps are ten times smaller and the perturbation
@@ -235,14 +244,22 @@ print(f"slope {longer.slope.iloc[-1]:.1f} at t = {longer.t.iloc[-1]:,}, and -γ/
 fig, (left, right) = plt.subplots(1, 2, figsize=(8.5, 3.2), sharex=True)
 left.plot(longer.t, longer["log10 L"], color=RED)
 right.plot(longer.t, longer.slope, color=RED, label="measured")
-right.axhline(-exponent, color=BLACK, linestyle="--", label=r"$-\gamma/(\gamma - c)$")
+right.axhline(-exponent, color=BLACK, linestyle="--", label=r"limit $-\gamma/(\gamma - c)$")
 for ax in (left, right):
-    ax.axvline(steps, color=GREY, linestyle=":", label="end of the first run")
-left.set(xscale="log", xlabel="iteration $t$", ylabel=r"$\log_{10} L$", title="Clean loss of GDAT")
+    ax.axvline(steps, color=GREY, linestyle=":", label=f"step {steps:,}")
+left.set(xscale="log", xlabel="step $t$", ylabel=r"$\log_{10}$ loss", title="Clean loss of GDAT")
 left.minorticks_off()
-right.set(xlabel="iteration $t$", ylabel=r"slope of $\log L$ against $\log t$", title="Its local exponent")
+right.set(xlabel="step $t$", ylabel="slope on log-log axes", title="Slope of the curve on the left")
 right.legend(loc="center left")
-report.figure(fig, "li_figure_1a_continued", longer, caption=about_gdat, paper="")
+shows = (
+    "The clean loss in a much longer run of adversarial training (GDAT), and its slope, which levels off if the "
+    "attack's radius is fixed below the margin."
+)
+caption = (
+    f"{about_gdat} γ is the margin and c the radius. The dotted line marks where the race against gradient descent "
+    "ends."
+)
+report.figure(fig, "li_figure_1a_continued", longer, shows=shows, caption=caption, paper="")
 
 # %% [markdown]
 # At the paper's settings the slope is still steepening where Figure 1a ends. It levels off only far beyond, so in the
@@ -251,8 +268,8 @@ report.figure(fig, "li_figure_1a_continued", longer, caption=about_gdat, paper="
 #
 # ## The best radius depends on the number of steps
 #
-# Everything therefore turns on the norm, $\log(\eta g^2 T)/g$ after $T$ steps. A smaller $g$ multiplies it, but only if
-# the run is long enough to leave the bend. The best compromise makes $\eta g^2 T$ a small constant. Then $g$ is
+# Everything therefore turns on the norm, $\log(\eta g^2 T)/g$ after $T$ steps. A smaller $g$ makes the norm larger, but
+# only if $T$ is well above $1/(\eta g^2)$. The best compromise makes $\eta g^2 T$ a small constant. Then $g$ is
 # proportional to $1/\sqrt T$, and the norm to $\sqrt T$. Theorem 3.2 prescribes this, up to a logarithm:
 #
 # $$g = \gamma - c = \sqrt{\frac{N \log T}{\eta T}}, \qquad N = n^{1 + 1/\alpha}.$$
@@ -290,23 +307,31 @@ def run_plan(problem, shape, eta, T):
 # %%
 pair, budgets = np.array([[-0.6, 0.6], [0.8, 0.6]]), [10**4, 3 * 10**4, 10**5]
 _, shape, eta, _ = reference = schedule(pair, 10**4)
-two = f"Signed samples (-0.6, 0.6) and (0.8, 0.6); {loss} loss; first step of size 1, then {eta:.4g}."
+two = (
+    f"Two samples of one class, (-0.6, 0.6) and (0.8, 0.6); {loss} loss; an attack in the 2-norm. The first step has "
+    f"size 1, and the others {eta:.4g}."
+)
 two += "" if exponential else " The theorem's radius and bounds are those of the exponential loss."
 gaps = np.geomspace(0.002, shape.gamma, 40)
 tried = {g: li.Problem(pair, shape.gamma - g).run(eta, budgets[-1], record=budgets, loss=loss) for g in gaps}
 sweep = pd.concat(measured(run, shape.u, "GDAT").assign(g=g) for g, run in tried.items())
 
 # %%
-fig, ax = plt.subplots(figsize=(6.5, 3.3))
+fig, ax = plt.subplots(figsize=(8, 3.3))
 for (T, rows), colour in zip(sweep.groupby("t"), draw.shades(len(budgets)), strict=True):
     plan = schedule(pair, T)
-    ax.plot(rows.g, rows.norm, color=colour, label=f"$T$ = {T:,}")
+    ax.plot(rows.g, rows.norm, color=colour, label=f"after {T:,} steps")
     dots = ax.scatter(plan.problem.g, np.linalg.norm(run_plan(*plan).theta), color=BLACK, zorder=3)
 dots.set_label("Theorem 3.2's choice")
-ax.set(xscale="log", xlabel=r"$g = \gamma - c$ (gradient descent is at the right end)", ylabel=r"$\|\theta^T\|$")
+ax.set(xscale="log", xlabel="margin minus radius, $g$ (no attack at the right end)", ylabel="norm of the weights")
 ax.legend(loc="upper left", bbox_to_anchor=(1, 1))
 ax.minorticks_off()
-report.figure(fig, "li_theorem_3_2_radius", sweep, caption=two, item=item("Theorem 3.2"))
+shows = (
+    "How far adversarial training moves the weights in a given number of steps, against the attack's radius: longer "
+    "runs do best with a radius nearer the margin."
+)
+caption = f"{two} Each curve joins runs at {len(gaps)} radii. The dots mark the radius that the theorem prescribes."
+report.figure(fig, "li_theorem_3_2_radius", sweep, shows=shows, caption=caption, item=item("Theorem 3.2"))
 
 # %% [markdown]
 # Each curve has a peak, which moves towards $c = \gamma$ and rises as $T$ grows. The theorem's choice follows the
@@ -339,7 +364,8 @@ report.figure(fig, "li_theorem_3_2_radius", sweep, caption=two, item=item("Theor
 # $\mathrm{err} \le \min(1, K^2 g^2) \le Kg$ and, as B1 is below 1 by then, $\log L \le -c/g$. Both printed rates follow
 # with constant 1.
 #
-# Each $T$ needs its own run, because it has its own radius. If `max_steps` is too small for $c \ge 0$, we run $10^4$.
+# Each $T$ needs its own run, because it has its own radius. A very short run would need a negative radius. If
+# `max_steps` is that small, we run $10^4$ steps instead.
 
 
 # %%
@@ -363,8 +389,9 @@ print(chosen.to_string(index=False, float_format="{:.3g}".format))
 #
 # We check the statements on these runs, on the points from the top scaled into the unit ball, and on a random family.
 # The hypotheses are demanding. The paper's four points need millions of steps before the prescribed radius is positive,
-# so the scaled points get $10^7$. The random sets get $10^6$, and most have $\alpha = 0$ or so small an $\alpha$ that
-# this is too few. A run on the logistic loss is outside the hypotheses, and is not checked.
+# so the scaled points get $10^7$ steps. The random sets get $10^6$ steps. Most of them drop out, because their $\alpha$
+# is 0, or so small that the prescribed radius is still negative. A run on the logistic loss is outside the hypotheses,
+# and is not checked.
 
 # %%
 own = schedule(li.points.into_unit_ball(Z), 10**7)
@@ -399,9 +426,9 @@ def bounds(problem, shape, eta, T):
 
 # %% [markdown]
 # Even the sharper bound on err has much room, because $K' + 2$ is far above the real distance off the axis. A check's
-# *tightness* is its smaller side over its larger, where they come closest. One below 0.25 does not count, so the
-# verdict rests on the links of the chain: $1/g \le R \le \|\theta^T\|$, and the two sharp inequalities with which the
-# notebook on convergence bounds $\theta_\perp$.
+# *tightness* is its smaller side over its larger, where they come closest. A check with a tightness below 0.25 does not
+# count, so the verdict rests on the links of the chain: $1/g \le R \le \|\theta^T\|$, and the two sharp inequalities
+# with which the notebook on convergence bounds $\theta_\perp$.
 
 
 # %%
@@ -432,8 +459,8 @@ report.theorem("Corollary 3.2", claim, [check for case in cases for check in cor
 # %% [markdown]
 # ## The measured rates, beside a fixed radius
 #
-# For comparison we run the same two samples, with the same step size, at a fixed radius and with no perturbation.
-# The latter holds no surprise, so it stops a decade early.
+# For comparison we run the same two samples, with the same step size, at a fixed radius and with no attack. The run
+# with no attack holds no surprise, so it gets a tenth as many steps.
 #
 # One more curve shows what is possible at all: the ceiling $\|\theta^T\| \le 1 + \sqrt{2\eta A_1 (T - 1)}$ from the
 # notebook on convergence. As $L \ge e^{-\gamma\|\theta\|}/n$, no radius beats $\exp(-\text{const} \cdot \sqrt T)$ at
@@ -444,21 +471,23 @@ report.theorem("Corollary 3.2", claim, [check for case in cases for check in cor
 def at_fixed_radius(fraction, length):
     problem = li.Problem(pair, fraction * shape.gamma)
     run = li.l2.run_while_finite(problem, eta, li.log_spaced(length), loss=loss)
-    table = measured(run, shape.u, f"fixed $c = {fraction:g}\\gamma$" if fraction else "gradient descent")
+    table = measured(run, shape.u, f"GDAT, radius {fraction:g} of the margin" if fraction else "gradient descent")
     return table.assign(**{"T": run.t, "log L": run.log_clean_loss})[run.t >= min(1000, run.t[-1] // 10)]
 
 
-fixed, plain = at_fixed_radius(c_fraction, plans[-1].T), at_fixed_radius(0, plans[-1].T // 10)
+fixed, benign = at_fixed_radius(c_fraction, plans[-1].T), at_fixed_radius(0, plans[-1].T // 10)
 ceilings = [li.l2.norm_ceiling(plan.problem, plan.T, eta) for plan in plans]
-bounded = chosen.assign(run="$c$ chosen from $T$", ceiling=ceilings).join(pd.DataFrame(bounds(*plan) for plan in plans))
-curves = pd.concat([bounded, *(run[["run", "T", "norm", "err", "log L"]] for run in (fixed, plain))])
+bounded = chosen.assign(run="GDAT, radius chosen from T", ceiling=ceilings).join(
+    pd.DataFrame(bounds(*plan) for plan in plans)
+)
+curves = pd.concat([bounded, *(run[["run", "T", "norm", "err", "log L"]] for run in (fixed, benign))])
 
 # %%
 SHARP, LOOSE = ({"color": colour, "linestyle": "--"} for colour in (BLACK, GREY))
 
 
 def draw_runs(ax, column, label, sign=1):
-    ax.plot(plain["T"], sign * plain[column], color=BLUE, label=plain.run.iloc[0])
+    ax.plot(benign["T"], sign * benign[column], color=BLUE, label=benign.run.iloc[0])
     ax.plot(fixed["T"], sign * fixed[column], color=RED, label=fixed.run.iloc[0])
     ax.plot(bounded["T"], sign * bounded[column], "o", color=RED, mec="white", ms=7, zorder=3, label=bounded.run[0])
     ax.set(xscale="log", yscale="log", xlabel="number of steps $T$", ylabel=label)
@@ -466,28 +495,40 @@ def draw_runs(ax, column, label, sign=1):
 
 
 # %%
-fig, (left, right) = plt.subplots(1, 2, figsize=(10, 3.6))
-draw_runs(left, "norm", r"$\|\theta^T\|$")
-draw_runs(right, "err", r"err $= 1 - \cos$")
+fig, (left, right) = plt.subplots(1, 2, figsize=(9, 3.9))
+draw_runs(left, "norm", "norm of the weights")
+draw_runs(right, "err", r"direction error, $1 - \cos$")
 left.plot(bounded["T"], bounded.R, **SHARP)
 (ceiling,) = left.plot(bounded["T"], bounded.ceiling, color=GREY, linestyle=":", label="ceiling on the norm")
-right.plot(bounded["T"], bounded.sharp_err, **SHARP, label="sharper bounds on the dots")
+right.plot(bounded["T"], bounded.sharp_err, **SHARP, label="our bounds on the dots")
 right.plot(bounded["T"], bounded.printed_err, **LOOSE, label="printed bound on the dots")
-fig.legend(handles=[*right.get_legend_handles_labels()[0], ceiling], loc="outside right center")
-report.figure(fig, "li_theorem_3_2", curves, caption=two, item=item("Theorem 3.2"))
+fig.legend(handles=[*right.get_legend_handles_labels()[0], ceiling], loc="outside upper center", ncols=2)
+about_dots = f"{two} Each dot is the end of its own run of T steps, at the radius that Theorem 3.2 prescribes."
+shows = (
+    "The norm of the weights and their error in direction, for gradient descent and for adversarial training (GDAT) "
+    "with a fixed radius or one chosen from the run's length."
+)
+caption = f"{about_dots} The error is 1 - cos of the angle to the separator with the widest margin."
+report.figure(fig, "li_theorem_3_2", curves, shows=shows, caption=caption, item=item("Theorem 3.2"))
 
 # %% [markdown]
 # The dots climb a straight line, nearly parallel to the ceiling, while the two curves flatten into logarithms. A fixed
-# radius can lead for a long time, because the theorem's choice is cautious; it is overtaken once that choice passes it.
-# The printed bound on the error is above 1, and so says nothing, up to $T = 10^7$.
+# radius can lead for a long time, because the theorem's radius is cautious. The theorem's radius grows with $T$, and
+# takes the lead once it exceeds the fixed one. The printed bound on the error is above 1, and so says nothing, up to
+# $T = 10^7$.
 
 # %%
-fig, ax = plt.subplots(figsize=(7, 3.5))
-draw_runs(ax, "log L", r"$-\log L$ (higher is better)", sign=-1)
-ax.plot(bounded["T"], -bounded.sharp_log_L, **SHARP, label="sharper bound on the dots")
+fig, ax = plt.subplots(figsize=(8.5, 3.5))
+draw_runs(ax, "log L", r"$-\log$ of the clean loss (higher is better)", sign=-1)
+ax.plot(bounded["T"], -bounded.sharp_log_L, **SHARP, label="our bound on the dots")
 ax.plot(bounded["T"], -bounded.printed_log_L, **LOOSE, label="printed bound on the dots")
 fig.legend(loc="outside right center")
-report.figure(fig, "li_corollary_3_2", curves, caption=two, item=item("Corollary 3.2"))
+shows = (
+    "How low the clean loss gets, for gradient descent and for adversarial training (GDAT) with a fixed radius or one "
+    "chosen from the run's length."
+)
+caption = f"{about_dots} A straight line of slope 1/2 means a loss that falls like exp(-const·√T)."
+report.figure(fig, "li_corollary_3_2", curves, shows=shows, caption=caption, item=item("Corollary 3.2"))
 
 # %% [markdown]
 # The vertical axis is the logarithm of a logarithm, so a straight line of slope $1/2$ means $L = \exp(-\text{const}

@@ -14,13 +14,14 @@
 # %% [markdown]
 # # Which separator does an ℓq adversary lead to?
 #
-# On separable data, plain gradient descent turns towards the separator with the widest Euclidean margin. A natural
-# guess is that training against $\ell_q$ perturbations turns towards the widest $\ell_q$ margin instead. Li et al.
-# (arXiv 1906.02931) show that it does neither. It finds the *robust SVM*: blow each sample up into its ball, and take
-# the widest **Euclidean** margin between the balls. The adversary supplies the balls, and gradient descent the ruler.
+# On separable data, gradient descent turns towards the separator with the widest Euclidean margin, which is called the
+# *SVM* (support vector machine). A natural guess is that training against $\ell_q$ perturbations turns towards the
+# widest $\ell_q$ margin instead. Li et al. (arXiv 1906.02931) show that it finds neither of the two. It finds the
+# *robust SVM*: blow each sample up into its ball, and take the widest **Euclidean** margin between the balls. The
+# adversary supplies the balls, and gradient descent the ruler.
 #
 # This notebook is about that separator: three ways to define it, how it moves as the balls grow, and an example that
-# can be solved by hand. That training converges to it is the subject of `05_lq_implicit_bias`.
+# can be solved by hand. [Notebook 05](05_lq_implicit_bias.ipynb) shows that adversarial training converges to it.
 
 # %%
 from __future__ import annotations
@@ -96,16 +97,16 @@ Z, points = li.points.signed(X, y), li.points.describe(X, y)
 # a direction in the plane as its angle to the first axis.
 
 # %%
-plain, widest = advbias.max_margin(X, y, 2), {q: advbias.max_margin(X, y, q) for q in qs}
-angle = partial(draw.degrees, near=draw.degrees(plain.direction))  # So that no path jumps from 180° to -180°.
+svm, widest = advbias.max_margin(X, y, 2), {q: advbias.max_margin(X, y, q) for q in qs}
+angle = partial(draw.degrees, near=draw.degrees(svm.direction))  # So that no path jumps from 180° to -180°.
 for q, best in widest.items():
     print(f"q = {q:<3g}  γ_q = {best.margin:.4f}  u_q at {angle(best.direction):z.1f}°")
 
 # %% [markdown]
 # ## The robust SVM (Definition 3.2)
 #
-# The ordinary SVM is the shortest $\theta$ that scores at least 1 on every sample. The robust SVM asks for that score
-# after the attack. This is the paper's problem (8):
+# The SVM is the shortest $\theta$ that scores at least 1 on every sample. The robust SVM asks for that score after the
+# attack. This is the paper's problem (8):
 #
 # $$\theta^* = \arg\min_\theta \tfrac12 \|\theta\|_2^2 \quad \text{subject to} \quad
 # z_i \cdot \theta \ge c\|\theta\|_p + 1 \text{ for all } i.$$
@@ -158,9 +159,9 @@ pd.DataFrame({"z_1": Z[:, 0], "z_2": Z[:, 1], "score after the attack": attacked
 
 # %% [markdown]
 # Now take the inner product of fact 2 with $\theta^*$. By fact 1 each sample with a price contributes
-# $\alpha_i \cdot 1$, so $\sum_i \alpha_i = \|\theta^*\|_2^2$. We check this and $m(\theta^*) = 1$, scaled to be
-# margins, in which the solver is accurate. This verdict and the next two rest on a fixed family of sets, in every norm:
-# the paper's four points, scaled into the unit ball, and random ones.
+# $\alpha_i \cdot 1$, so $\sum_i \alpha_i = \|\theta^*\|_2^2$. We check this sum, and that $m(\theta^*) = 1$. Both
+# checks are rescaled so that they compare margins, which the solver computes accurately. This verdict and the next two
+# rest on a fixed family of sets, in every norm: the paper's four points, scaled into the unit ball, and random ones.
 
 
 # %%
@@ -178,7 +179,7 @@ claim = "For c < γ_q, problem (8) has a solution θ* with m(θ*) = 1, whose mul
 report.theorem("Definition 3.2", claim, [check for each in solved for check in definition_3_2(*each)])
 
 # %% [markdown]
-# ## It is the plain SVM of the balls (Lemma 3.4)
+# ## It is the SVM of the balls (Lemma 3.4)
 #
 # **Statement.** Up to length, $\theta^*$ is the solution $u = u_{2,q}$ of the paper's problem (10),
 #
@@ -192,7 +193,7 @@ report.theorem("Definition 3.2", claim, [check for each in solved for check in d
 # $m$. (Some norms are mistyped. The paper's proof writes $c\|\cdot\|_2$ for $c\|\cdot\|_p$, its set of balls $S(c, q)$
 # has the $p$-norm for the $q$-norm, and its restatement (45) should have $\|\delta_i\|_q$ and $\|\theta\|_2$.)
 #
-# `advbias.robust_svm` solves (10). We draw the balls, the two separators that we know, and its answer. The upper row
+# `advbias.robust_svm` solves (10). We draw the balls, the separators $u_2$ and $u_q$, and the robust SVM. The upper row
 # has the chosen radius, and the lower row one close to the margin.
 
 # %%
@@ -208,35 +209,43 @@ def panel(ax, q, share):
     draw.frame(ax, (-width, width), (-height, height))
     draw.balls(ax, X, c, q)
     draw.samples(ax, X, y, s=12)
-    draw.separator(ax, plain.direction, color=BLUE, linewidth=1.1, label="plain SVM $u_2$")
+    draw.separator(ax, svm.direction, color=BLUE, linewidth=1.1, label="SVM $u_2$")
     draw.separator(ax, best.direction, color=BLACK, ls=":", label=r"widest $\ell_q$ margin $u_q$")
-    ax.set_title(rf"{draw.norm_label(q)}, $c = {share:g}\,\gamma_q$")
+    ax.set_title(f"{draw.norm_label(q)}, {share:g} of the margin")
     ax.label_outer()
     if share >= 1 - li.SOLVER:
         return {"q": q, "c": c}  # No corridor is left.
     robust = advbias.robust_svm(X, y, c=c, q=q)
     draw.separator(ax, robust.direction, color=BLACK, linewidth=1.3, label="robust SVM $u$")
-    for level, label in ((-robust.margin, None), (robust.margin, "its margin $g$")):
+    for level, label in ((-robust.margin, None), (robust.margin, "robust margin $g$")):
         draw.separator(ax, robust.direction, level, color=GREY, linewidth=0.7, label=label)
     return {"q": q, "c": c, "g": robust.margin, "angle": angle(robust.direction)}
 
 
 # %%
-fig, axes = plt.subplots(2, len(qs), figsize=(np.clip(2.7 * len(qs), 7, 11), 5.7), squeeze=False)
+fig, axes = plt.subplots(2, len(qs), figsize=(np.clip(2.4 * len(qs), 8, 11), 5.2), squeeze=False)
 rows = [panel(axes[i, j], q, share) for i, share in enumerate((c_fraction, 0.9)) for j, q in enumerate(qs)]
 fig.legend(*axes[1, 0].get_legend_handles_labels(), loc="outside upper center", ncols=4)
-report.figure(fig, "li_lemma_3_4", pd.DataFrame(rows), caption=f"{points}.", item="Lemma 3.4")
+shows = (
+    "The robust SVM is the line down the middle of the widest corridor between the balls in which an attack may move "
+    "the samples."
+)
+caption = (
+    f"{points}; discs and squares are the two classes. Each title gives the attack's norm, and its radius as a share "
+    "of the margin in that norm. The SVM has the widest Euclidean margin to the samples themselves."
+)
+report.figure(fig, "li_lemma_3_4", pd.DataFrame(rows), shows=shows, caption=caption, item="Lemma 3.4")
 
 # %% [markdown]
 # The black separator runs down the middle of the widest corridor between the balls of the two classes, and the grey
 # lines are the corridor's walls. Round balls narrow every corridor by the same amount, so for $q = 2$ the three
 # separators coincide and $g = \gamma_2 - c$. Other balls stick out further in some directions than in others, and the
-# separator turns to avoid their corners. With small balls it lies between the blue $u_2$ and the dotted $u_q$. With
-# large ones it has reached $u_q$, or nearly, while $u_2$ cuts into the diamonds and the squares.
+# separator turns to avoid their corners. With small balls the robust SVM lies between the blue $u_2$ and the dotted
+# $u_q$. With large balls it has reached $u_q$, or nearly, while $u_2$ cuts into the diamonds and the squares.
 #
 # The check compares three separate programs: (8), (10), and the Euclidean distance from the origin to the convex hull
 # of the balls, $\min \|\sum_i a_i z_i + \delta\|_2$ over weights $a$ and $\|\delta\|_q \le c$, which is the dual form
-# of a plain SVM margin.
+# of an SVM's margin.
 
 
 # %%
@@ -253,7 +262,7 @@ def lemma_3_4(problem, theta):
     yield Inequality.equal("distance to the hull of the balls and g", norm(nearest.value), problem.g, li.SOLVER)
 
 
-claim = "The solution of (8) is u/g, where u and g are the direction and margin of the plain SVM of the l_q balls."
+claim = "The solution of (8) is u/g, where u and g are the direction and margin of the SVM of the l_q balls."
 report.theorem("Lemma 3.4", claim, [check for problem, theta, _ in solved for check in lemma_3_4(problem, theta)])
 
 # %% [markdown]
@@ -312,20 +321,28 @@ def draw_allowed(ax, shown):
     first, second = np.meshgrid(*np.linspace(low, high, 300).T)
     lowest = (np.stack([first, second], axis=-1) @ Z.T).min(axis=-1)
     ax.contourf(first, second, lowest, [1, lowest.max(initial=2)], colors=GREY, alpha=0.25)
-    ax.fill([], [], color=GREY, alpha=0.25, label=r"all $z_i\cdot\theta \geq 1$")
+    ax.fill([], [], color=GREY, alpha=0.25, label="every sample scores 1 or more")
     draw.frame(ax, *zip(low, high, strict=True), r"\theta")
 
 
 # %%
-fig, ax = plt.subplots(figsize=(6.4, 3.6))
+fig, ax = plt.subplots(figsize=(8, 3.8))
 dots, circle = contacts[["theta_1", "theta_2"]].to_numpy(), draw.sphere(2)
 draw_allowed(ax, dots)
 for each, dot, colour in zip(squares, dots, draw.shades(len(squares)), strict=True):
     ball = circle / (each.g + each.c * norm(circle, 1, axis=1))[:, None]  # Where the mixed norm is 1/g.
-    ax.plot(*ball.T, color=colour, linewidth=1.3, label=rf"$c = {each.c:.3g}$, $\eta(c) = {each.c / each.g:.2f}$")
+    ax.plot(*ball.T, color=colour, linewidth=1.3, label=rf"radius {each.c:.3g}, $\eta$ = {each.c / each.g:.2f}")
     ax.scatter(*dot, color=colour, zorder=3)
 fig.legend(loc="outside right center")
-report.figure(fig, "li_remark_3_1", contacts, caption=f"{points}, q = inf.", item="Remark 3.1")
+shows = (
+    "The robust SVM points along the shortest weights that fit the samples, in a norm that turns from round to "
+    "diamond-shaped as the attack's radius grows."
+)
+caption = (
+    f"{points}, with an attack in the inf-norm. The axes are the two weights. Each curve is a level set of the mixed "
+    "norm: the 2-norm plus η times the 1-norm. Each dot is a solver's shortest point of the grey set."
+)
+report.figure(fig, "li_remark_3_1", contacts, shows=shows, caption=caption, item="Remark 3.1")
 
 # %% [markdown]
 # Each curve is the level set of the mixed norm at the predicted value $1/g$, and each dot is the solver's answer to
@@ -361,23 +378,29 @@ report.theorem("Lemma 3.4", claim, [check for path in paths.values() for check i
 
 
 # %%
-fig, (turn, gain, price) = plt.subplots(1, 3, figsize=(10.5, 3.3))
+fig, (turn, gain, price) = plt.subplots(1, 3, figsize=(10, 3.4))
 for q, path in paths.items():
     colour = draw.norm_colour(q)
     turn.plot(path.c_fraction, path.angle, color=colour, label=draw.norm_label(q))
     turn.scatter(1, angle(widest[q].direction), facecolor="white", edgecolor=colour, linewidth=1.5, zorder=3)
     gain.plot(path.c_fraction, path.lq_margin / widest[q].margin, color=colour)
-    price.plot(path.c_fraction, path.l2_margin / plain.margin, color=colour)
+    price.plot(path.c_fraction, path.l2_margin / svm.margin, color=colour)
 # Else a path that stays put would show the solver's noise, magnified.
-turn.update_datalim([(0, angle(plain.direction) - 1), (0, angle(plain.direction) + 1)])
+turn.update_datalim([(0, angle(svm.direction) - 1), (0, angle(svm.direction) + 1)])
 price.update_datalim([(0, 0.99)])
-gain.plot([0.85, 1], [0.85, 1], "--", color=BLACK, label=r"guarantee $c/\gamma_q$")
-turn.set(xlabel=r"$c/\gamma_q$", ylabel="angle of u (degrees)", title="Direction; the rings mark $u_q$")
-gain.set(xlabel=r"$c/\gamma_q$", ylabel=r"$\ell_q$ margin of u, over $\gamma_q$", title="What is gained")
-price.set(xlabel=r"$c/\gamma_q$", ylabel=r"$\ell_2$ margin of u, over $\gamma_2$", title="What it costs")
+gain.plot([0.85, 1], [0.85, 1], "--", color=BLACK, label="guaranteed margin")
+turn.set(xlabel="radius / margin", ylabel="angle (degrees)", title="Direction of the robust SVM")
+gain.set(xlabel="radius / margin", ylabel=r"$\ell_q$ margin / best possible", title="What is gained")
+price.set(xlabel="radius / margin", ylabel=r"$\ell_2$ margin / best possible", title="What it costs")
 fig.legend(loc="outside upper center", ncols=len(qs) + 1)
 numbers = pd.concat(paths, names=["q"]).droplevel(1)
-report.figure(fig, "li_robust_svm_path", numbers, caption=f"{points}.", item="Lemma 3.4")
+shows = "As the attack's radius grows, the robust SVM trades Euclidean margin for margin in the attack's own norm."
+caption = (
+    f"{points}. The robust SVM is the widest separator of the balls in which an attack may move the samples. Each "
+    "colour is one norm of the attack, and its ring marks the direction with the widest margin in that norm. The two "
+    "panels of margins do not start at 0."
+)
+report.figure(fig, "li_robust_svm_path", numbers, shows=shows, caption=caption, item="Lemma 3.4")
 
 # %% [markdown]
 # All paths start at $u_2$ and end at their own $u_q$. The $\ell_1$ adversary turns $u$ towards the diagonal, where the
@@ -406,11 +429,11 @@ def draw_weights(ax, q, theta, limit):
     reach = norm(theta, axis=1).max()
     low, high = np.minimum(theta.min(axis=0), 0) - 0.2 * reach, np.maximum(theta.max(axis=0), 0) + 0.2 * reach
     draw.frame(ax, *zip(low, high, strict=True), r"\theta")
-    ax.axline((0, 0), plain.direction, color=BLUE, linewidth=1.1)
+    ax.axline((0, 0), svm.direction, color=BLUE, linewidth=1.1)
     ax.axline((0, 0), advbias.max_margin(X, y, q).direction, color=BLACK, linestyle=":")
     ax.axline((0, 0), slope=math.tan(math.radians(limit)), color=BLACK, linewidth=1.3)
-    ax.plot(*theta.T, color=draw.norm_colour(q), linewidth=2.4, marker="o", markevery=[-1], label=r"GDAT $\theta^t$")
-    ax.set_title(f"u at {limit:z.1f}°, GDAT at {angle(theta[-1]):z.1f}° after {steps:,} steps")
+    ax.plot(*theta.T, color=draw.COLOURS["adversarial"], linewidth=2.4, marker="o", markevery=[-1], label="GDAT")
+    ax.set_title(f"robust SVM at {limit:z.1f}°, GDAT at {angle(theta[-1]):z.1f}°")
 
 
 # %%
@@ -437,8 +460,16 @@ exponent = ("q", [1, 1.25, 1.5, 2, 3, 5, 10, math.inf], first_q)
 fig = plt.figure(figsize=(8.4, 4))
 numbers = scene(fig, first_q, first_share)
 add_sliders(fig, scene, share=radius, q=exponent)
-data = f"{points}, q = {first_q:g}, c = {first_share:g} of the margin, step size {step_size:g}."
-report.figure(fig, "li_robust_svm_gdat", numbers, caption=data, item="Lemma 3.4")
+shows = (
+    "The samples with the balls that an attack can reach, and the path of the weights in adversarial training (GDAT), "
+    "whose direction tends to the robust SVM."
+)
+caption = (
+    f"{points}; an attack in the {first_q:g}-norm, with a radius of {first_share:g} of the margin; {steps:,} steps of "
+    f"size {step_size:g}. The robust SVM is the widest separator of the balls. Each straight line on the right is the "
+    "normal of the separator of the same style on the left."
+)
+report.figure(fig, "li_robust_svm_gdat", numbers, shows=shows, caption=caption, item="Lemma 3.4")
 
 # %% [markdown]
 # On the right, each line is the normal of the separator of the same style on the left. The path
@@ -446,7 +477,8 @@ report.figure(fig, "li_robust_svm_gdat", numbers, caption=data, item="Lemma 3.4"
 # As $\|\theta^t\|$ grows like $\log t$, the angle closes slowly. Three things to try:
 #
 # - Set $q = 2$ and move $c$. The balls grow and the path lengthens, but the limit stays at $u_2$.
-# - Set $q = 1$ or $q = \infty$ and raise $c$. The limit swings from $u_2$ to $u_q$, in opposite senses for the two.
+# - Set $q = 1$ or $q = \infty$ and raise $c$. The limit swings from $u_2$ to $u_q$, clockwise for one norm and
+#   anticlockwise for the other.
 # - Take $c$ close to the margin. The same number of steps goes much further, as $\theta^t$ grows like
 #   $\log t / g$ and $g$ is small.
 #
@@ -519,19 +551,28 @@ report.theorem("Appendix C example", claim, checks)
 
 
 # %%
-fig, (left, right) = plt.subplots(1, 2, figsize=(10, 3.3))
+fig, (left, right) = plt.subplots(1, 2, figsize=(9.5, 3.3))
 radii, shown = np.linspace(0, 2, 101), {c: draw.degrees(u) for c, u in found.items() if c <= 2}
 left.plot(radii, draw.degrees(np.maximum(z - radii[:, None], 0)), "--", color=BLACK, label="by hand")
 left.scatter(list(shown), list(shown.values()), color=draw.norm_colour(math.inf), zorder=3, label="solver")
-left.set(xlabel="radius c", ylabel="angle of u (degrees)", title=r"From $u_2$ to $u_\infty$")
+left.set(xlabel="radius c", ylabel="angle (degrees)", title="Direction of the robust SVM")
 left.legend()
 for (h, run), colour in zip(runs.groupby("step_size"), draw.shades(runs.step_size.nunique()), strict=True):
-    right.loglog(run.t, run.err, color=colour, linewidth=2.4, label=f"$h = {h:g}$")
+    right.loglog(run.t, run.err, color=colour, linewidth=2.4, label=f"step size {h:g}")
     right.loglog(run.t, run.bound, "--", color=BLACK, linewidth=0.9, label="bound" if h == 1 else None)
-right.set(xlabel="iteration t", ylabel="err = 1 - cos", title="GDAT at c = 0.5, with a clean first step")
+right.set(xlabel="step $t$", ylabel=r"direction error, $1 - \cos$", title="GDAT at radius 0.5")
+right.minorticks_off()
 right.legend(loc="center left", bbox_to_anchor=(1, 0.5))
-data = f"The two points of Appendix C of Li et al., unscaled, q = inf, {steps:,} steps."
-report.figure(fig, "li_appendix_c", runs, caption=data, item="Appendix C example")
+shows = (
+    "An example solved by hand: a growing attack turns the robust SVM away from the weak feature, and adversarial "
+    "training (GDAT) approaches that direction sooner with small steps."
+)
+caption = (
+    "The two points of Appendix C of Li et al., ±(10, 1), with an attack in the inf-norm. The robust SVM is the "
+    f"widest separator of the attacked points. Right: {steps:,} steps, the first on clean samples; the error is 1 - "
+    "cos of the angle to the robust SVM."
+)
+report.figure(fig, "li_appendix_c", runs, shows=shows, caption=caption, item="Appendix C example")
 
 # %% [markdown]
 # The bound lies on top of the runs, and *smaller* steps converge sooner. A large first step lands so far out along
@@ -543,9 +584,9 @@ report.figure(fig, "li_appendix_c", runs, caption=data, item="Appendix C example
 #
 # Appendix C opens with an informal summary: even a small perturbation changes the implicit bias. The example above
 # shows what is meant, as any $c > 0$ moves its limit. It is no theorem about all data, and the paper itself has cases
-# where the limit stays: round balls, and its four points. Those have $(0, 1)$ in the hull of their $z_i$, so
-# $m(\theta) \le \theta_2 - c\|\theta\|_p \le (1 - c)\|\theta\|_2$, and $\theta = (0, 1)$
-# attains this. It is the robust SVM for every $q$ and every $c < 1$.
+# where the limit stays: round balls, and its four points. The four points have $(0, 1)$ in the hull of their $z_i$, so
+# $m(\theta) \le \theta_2 - c\|\theta\|_p \le (1 - c)\|\theta\|_2$, and $\theta = (0, 1)$ attains this. It is the robust
+# SVM for every $q$ and every $c < 1$.
 
 # %%
 for q in (1, 3, math.inf):
@@ -554,10 +595,10 @@ for q in (1, 3, math.inf):
 # %% [markdown]
 # ## What this shows
 #
-# The robust SVM is one direction with three descriptions: the shortest $\theta$ that survives the attack, the plain
-# SVM of the balls, and the widest margin in the mixed norm with weight $c/g$. The radius is a dial that trades
-# Euclidean margin for $\ell_q$ margin, from $u_2$ at one end to $u_q$ at the other. Only a radius near $\gamma_q$ is
-# sure to give nearly the most robust separator.
+# The robust SVM is one direction with three descriptions: the shortest $\theta$ that survives the attack, the SVM of
+# the balls, and the widest margin in the mixed norm with weight $c/g$. The radius is a dial that trades Euclidean
+# margin for $\ell_q$ margin, from $u_2$ at one end to $u_q$ at the other. Only a radius near $\gamma_q$ is sure to give
+# nearly the most robust separator.
 #
 # ## Limits
 #

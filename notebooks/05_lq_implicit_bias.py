@@ -24,8 +24,9 @@
 # Corollary C.1 and Theorems 3.3 and 3.4. The paper's proofs of the two theorems have a gap for $q > 2$. The last
 # section closes it at another step size, so the message stands for every $q$.
 #
-# A check prints its *tightness*, the smaller side over the larger where they come closest. One below 0.25 is too loose
-# to count towards a verdict, so each loose bound is checked together with a sharp link of its proof.
+# We check each statement as an inequality. A check reports its *tightness*: the smaller side over the larger, where the
+# two come closest. A check with a tightness below 0.25 is too loose to count towards a verdict. So beside each loose
+# bound we check a sharp step of its proof.
 
 # %%
 from __future__ import annotations
@@ -118,7 +119,7 @@ Z, points = li.points.signed(X, y), li.points.describe(X, y)
 #
 # | Direction | Maximises | Over | Best value |
 # |---|---|---|---|
-# | $u_2$ | $\min_i z_i \cdot \theta$ | $\lVert\theta\rVert = 1$ | $\gamma_2$ |
+# | $u_2$, the SVM | $\min_i z_i \cdot \theta$ | $\lVert\theta\rVert = 1$ | $\gamma_2$ |
 # | $u_q$ | $\min_i z_i \cdot \theta$ | $\lVert\theta\rVert_p = 1$ | $\gamma_q$ |
 # | $u = u_{2,q}$, the robust SVM | $m(\theta)$ | $\lVert\theta\rVert = 1$ | $g = \gamma_{2,q}$ |
 #
@@ -181,24 +182,34 @@ if limit is not None:
 
 # %%
 labels = {"log10 A": r"adversarial loss, $\log_{10} A$", "log10 L": r"clean loss, $\log_{10} L$"}
-labels |= {"norm": r"$\|\theta\|$"} | ({} if limit is None else {"err": f"err to {towards}"})
-fig, axes = plt.subplots(1, len(labels), figsize=(11, 2.8))
+labels |= {"norm": "norm of the weights"} | ({} if limit is None else {"err": f"direction error to {towards}"})
+styles = {"color": draw.norm_colour(math.inf), "linewidth": 4.5}, {"color": "black", "linewidth": 1}
+fig, axes = plt.subplots(1, len(labels), figsize=(10, 2.8))
 for ax, (column, label) in zip(axes, labels.items(), strict=True):
-    for (q, run), style in zip(pair.items(), ({"linewidth": 3.5}, {"linestyle": "--"}), strict=True):
-        ax.plot(run[column], color=draw.norm_colour(q), label=draw.norm_label(q), **style)
+    for (q, run), style in zip(pair.items(), styles, strict=True):
+        ax.plot(run[column], label=f"GDAT, attack in {draw.norm_label(q)}", **style)
     ax.set(xscale="log", xlabel="step $t$", ylabel=label)
     ax.set_yscale("log" if column == "err" and run.err.any() else "linear")
     ax.minorticks_off()
-axes[0].legend()
-about = f"{points}, unscaled; {loss} loss; c = {c:g}; {steps:,} steps of size {step_size:g}, the first included."
-report.figure(fig, "li_figure_1b", pd.concat(pair.values()).reset_index(), caption=about, item=item("Figure 1b"))
+fig.legend(*axes[0].get_legend_handles_labels(), loc="outside upper center", ncols=2)
+shows = (
+    "Adversarial training (GDAT) of a linear classifier against two nearly equal attacks: one moves each sample "
+    "within a square, and one within a square with slightly rounded corners."
+)
+caption = (
+    f"{points}, unscaled; {loss} loss; radius {c:g}; {steps:,} steps of size {step_size:g}, the first included. The "
+    "direction error is 1 - cos of the angle to the widest separator of the squares."
+)
+report.figure(
+    fig, "li_figure_1b", pd.concat(pair.values()).reset_index(), shows=shows, caption=caption, item=item("Figure 1b")
+)
 
 # %% [markdown]
 # At the paper's settings the two runs can hardly be told apart. After a slow start the losses fall as powers of $t$,
 # the norm grows like $\log t$, and the direction closes in ever more slowly.
 #
 # The figure cannot say *which* separator GDAT finds, however. All four $z_i$ lie on the line at height 1, on both sides
-# of the vertical axis. So $u_2$, $u_q$ and $u$ are all $(0, 1)$, and training without an adversary goes there too.
+# of the vertical axis. So $u_2$, $u_q$ and $u$ are all $(0, 1)$, and gradient descent with no attack goes there too.
 #
 # ## Data that tells the three apart
 #
@@ -222,16 +233,16 @@ cosines = [a @ b / (norm(a) * norm(b)) for a, b in combinations(candidates(scale
 distinct = max(cosines) <= math.cos(math.radians(1))
 ours = np.array([[0.5, 0.4], [0.9, 0.35], [-0.5, -0.4], [-0.7, -0.7]]), np.array([1, 1, -1, -1])
 X3, y3 = (scaled, y) if distinct else ours
-about_three = f"{points} in the unit disc" if distinct else "Four fixed points with support vectors ±(0.5, 0.4)"
+about_three = f"{points} in the unit disc" if distinct else "Four fixed points in the plane"
 squares, targets = candidates(X3, y3)
 angle = partial(draw.degrees, near=draw.degrees(targets["u_2"]))  # So that no path jumps from 180° to -180°.
 print(f"{about_three}:", ", ".join(f"{name} at {angle(v):z.1f}°" for name, v in targets.items()))
 
 # %% [markdown]
-# Now we train with and without the adversary, with steps of size 1. The rule: GDAT has found $u$ if it ends at least
-# five times nearer to $u$, in angle, than to either other direction. The finding is contradicted if it ends more than
-# a degree nearer to one of the others than to $u$. The rule needs directions that are far apart, so it judges our
-# set only.
+# Now we run gradient descent and GDAT, with steps of size 1. The rule: GDAT has found $u$ if it ends at least five
+# times nearer to $u$, in angle, than to either other direction. The finding is contradicted if it ends more than a
+# degree nearer to one of the others than to $u$. The rule needs directions that are far apart, so it judges our set
+# only.
 
 # %%
 paths = {
@@ -246,7 +257,7 @@ if distinct:
 else:
     report.finding(
         item("Theorem 3.4"),
-        "GDAT with q = inf heads for the robust SVM, which can differ from both u_2 and u_inf.",
+        "GDAT with q = inf heads for the robust SVM u, which can differ from both the SVM u_2 and u_inf.",
         supported=5 * to_u <= to_others,
         contradicted=to_u > to_others + 1,
         evidence=f"on four points of our own: {ends}.",
@@ -254,21 +265,21 @@ else:
     )
 
 # %% [markdown]
-# The figure shows the three separators, and then the angle of $\theta$ in training, against two clocks.
+# The figure shows the three separators, and then the angle of $\theta$ in training: first against the step, and then
+# against $1/\|\theta\|$.
 
 # %%
-NAMES = {"u_2": "$u_2$", "u_inf": r"$u_\infty$", "u": "$u$"}
-COLOURS = {"u_2": draw.COLOURS["benign"], "u_inf": draw.COLOURS["guide"], "u": draw.norm_colour(math.inf)}
+NAMES = {"u_2": "SVM", "u_inf": r"widest $\ell_\infty$ margin", "u": "robust SVM"}
+COLOURS = {"u_2": draw.COLOURS["benign"], "u_inf": draw.COLOURS["guide"], "u": draw.COLOURS["adversarial"]}
 
 
 def draw_separators(ax):
     reach = 1.08 * (abs(X3).max() + squares.c)
     draw.frame(ax, (-reach, reach), (-reach, reach))
     draw.samples(ax, X3, y3)
-    draw.balls(ax, X3, squares.c, math.inf)
+    draw.balls(ax, X3, squares.c, math.inf, color=draw.COLOURS["guide"])
     for name, v in targets.items():
-        draw.separator(ax, v, color=COLOURS[name], linestyle="--", label=NAMES[name])
-    ax.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=3, title="separator normal to")
+        draw.separator(ax, v, color=COLOURS[name], linestyle="--", linewidth=1.2, label=NAMES[name])
 
 
 # %%
@@ -282,28 +293,35 @@ def draw_turns(ax, clock, **axis):
     for name, v in targets.items():
         ax.axhline(angle(v), color=COLOURS[name], linestyle="--", linewidth=1)
     for (name, run), heading in zip(turns.groupby("run", sort=False), ("u_2", "u"), strict=True):
-        ax.plot(clock(run), run.degrees, color=COLOURS[heading], label=name)
-    ax.set(ylabel=r"angle of $\theta$ (degrees)", **axis)
+        ax.plot(clock(run), run.degrees, color=COLOURS[heading], linewidth=2.2, label=name)
+    ax.set(**axis)
     ax.minorticks_off()
 
 
 # %%
-fig, (left, middle, right) = plt.subplots(1, 3, figsize=(11, 3.7))
+fig, (left, middle, right) = plt.subplots(1, 3, figsize=(10, 3.5))
 draw_separators(left)
-draw_turns(middle, lambda run: run.t, xscale="log", xlabel="step $t$")
-draw_turns(right, lambda run: 1 / run.norm, xlim=(0.3, 0), xlabel=r"$1/\|\theta\|$ (training runs to the right)")
-middle.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=2)
-for name, v in targets.items():
-    right.annotate(NAMES[name], (1.02, angle(v)), xycoords=("axes fraction", "data"), va="center", color=COLOURS[name])
-about = f"{about_three}; {loss} loss; q = inf, c = {squares.c:.3g}; {steps:,} steps of size 1."
-report.figure(fig, "li_three_directions", turns, caption=about, item=item("Theorem 3.4"))
+draw_turns(middle, lambda run: run.t, xscale="log", xlabel="step $t$", ylabel="angle of the weights (degrees)")
+draw_turns(right, lambda run: 1 / run.norm, xlim=(0.3, 0), xlabel="1 / norm of the weights")
+handles = middle.get_legend_handles_labels()[0] + left.get_legend_handles_labels()[0]
+fig.legend(handles=handles, loc="outside upper center", ncols=5)
+shows = (
+    "Three lines that separate the same points, and which of them gradient descent and adversarial training (GDAT) "
+    "turn towards, when an attack may move each point within its box."
+)
+caption = (
+    f"{about_three}; {loss} loss; boxes of half-width {squares.c:.3g}; {steps:,} steps of size 1. The SVM is the line "
+    "furthest from the points, and the robust SVM is furthest from the boxes. In the right panel, the right edge "
+    "stands for infinitely many steps."
+)
+report.figure(fig, "li_three_directions", turns, shows=shows, caption=caption, item=item("Theorem 3.4"))
 
 # %% [markdown]
-# On the left, the separator of $u_2$ is furthest from the samples in Euclidean distance, and the vertical one is
-# furthest from them in $\ell_\infty$ distance. The robust SVM's is furthest from the squares in Euclidean
-# distance. In the middle, both runs take the same first step, and then GDAT leaves for $u$. The last degree is slow,
-# because $\|\theta\|$ grows only like $\log t$. The right panel takes that slow clock away: against $1/\|\theta\|$,
-# the end of training is the right edge, and GDAT's path heads for $u$ there.
+# On the left, the SVM is furthest from the samples in Euclidean distance, and the vertical separator is furthest from
+# them in $\ell_\infty$ distance. The robust SVM is furthest from the squares in Euclidean distance. In the middle, both
+# runs take the same first step, and then GDAT leaves for $u$. The last degree is slow, because $\|\theta\|$ grows only
+# like $\log t$. The right panel plots against $1/\|\theta\|$, so its right edge stands for infinitely many steps.
+# GDAT's path heads for $u$ there.
 #
 # ## Lemma C.1: every gradient points towards $u$
 #
@@ -317,7 +335,7 @@ report.figure(fig, "li_three_directions", turns, caption=about, item=item("Theor
 # paper's (28) and (29) lack their $1/n$, and (28) has $u_2$ for $u$. Both are typos.)
 #
 # The theorems assume $\|z_i\| \le 1$. We check them on the points at the top, scaled to fit, and on random separable
-# sets, in each norm. They assume the exponential loss too, so runs on the other are drawn but not checked.
+# sets, in each norm. They assume the exponential loss too, so runs on the logistic loss are drawn but not checked.
 
 # %%
 family = [li.points.into_unit_ball(Z), *li.points.random_separable_sets(sets, seed)]
@@ -326,7 +344,8 @@ separable = [problem for problem in problems if li.lq.is_robustly_separable(prob
 inside, horizon = separable if exponential else [], max(steps // 10, 2)
 about_loss = "exponential loss" if exponential else f"{loss} loss, against the exponential loss's bounds"
 about_sets = f"{points} in the unit ball and {sets} random sets (seed {seed})"
-about_family = f"{about_sets}; {about_loss}; c = {c_fraction:g} of the margin; {horizon:,} steps"
+about_family = f"{about_sets}; {about_loss}; a radius of {c_fraction:g} of the margin; {horizon:,} steps"
+about_lines = "Each line is one run, coloured by the attack's norm. A bound holds where its ratio is at most 1."
 
 # %% [markdown]
 # The lemma is tried at random $\theta$ of very different lengths.
@@ -396,7 +415,7 @@ def draw_pulls(ax):
     draw.frame(ax, *zip(corners.min(axis=0) - 0.15, corners.max(axis=0) + 0.15, strict=True), symbol="z")
     draw.balls(ax, np.unique(squares.Z, axis=0), squares.c, math.inf, alpha=0.15)
     ax.scatter(*pulls.T, s=5, color=draw.COLOURS["bound"], linewidths=0)
-    ax.set(title=r"Lemma C.1: the pull at random $\theta$")
+    ax.set(title="Lemma C.1: the pull at random weights")
     if "u" in targets:
         draw.separator(ax, squares.u, squares.g, color=draw.COLOURS["bound"], linestyle="--")
         draw.direction(ax, squares.u, squares.g)
@@ -406,15 +425,22 @@ def draw_pulls(ax):
 # %%
 fig, (left, right) = plt.subplots(1, 2, figsize=(9.5, 3.7))
 draw_pulls(left)
-ylabel = r"$P_t \,/\, g \langle \theta^t, u \rangle$"
+ylabel = "lower bound / progress along u"
 drawn = draw_runs(right, free, lambda s, run: sides(li.lq.logarithmic_progress(s, run, 0.5)), ylabel)
-right.set_title("Corollary C.1, in the form (ii)")
+right.set_title("Corollary C.1, sharpened")
 legend_beside(fig, right)
 numbers = pd.concat([drawn, pd.DataFrame(pulls, columns=["pull_1", "pull_2"])])
-about = f"Left: the exponential loss's pull on the points with three directions, q = inf, c = {squares.c:.3g}. "
-report.figure(
-    fig, "li_lemma_c_1", numbers, caption=f"{about}Right: {about_family} of size 0.5.", item=item("Lemma C.1")
+shows = (
+    "Every gradient step of adversarial training makes progress towards the robust SVM, the widest separator of the "
+    "attacked samples, and the progress adds up without limit."
 )
+caption = (
+    f"Left: {about_three}, each multiplied by its label, in boxes of half-width {squares.c:.3g}. A dot is the pull, "
+    "minus the gradient of the exponential loss's logarithm under attack. The arrow is the robust SVM u times its "
+    f"margin g, and the lemma says that no dot crosses the dashed line. Right: {about_family} of size 0.5. "
+    f"{about_lines}"
+)
+report.figure(fig, "li_lemma_c_1", numbers, shows=shows, caption=caption, item=item("Lemma C.1"))
 
 # %% [markdown]
 # On the left, each dot is the pull at one $\theta$. None crosses the dashed line at distance $g$ from the origin, and
@@ -453,13 +479,14 @@ def printed_step(problem):
 #
 # $$A_{t+1} \le A_t - \tfrac\eta2 \|\nabla A(\theta^t)\|^2.$$
 #
-# Descent on a convex function does nearly as well as any fixed point, and the point $u \log t / g$ has loss at most
-# $1/t$.
+# On a convex function, gradient descent reaches a loss nearly as low as that of any point chosen in advance, and the
+# point $u \log t / g$ has loss at most $1/t$.
 #
-# The proof's own estimate of $A_1$ asks for a step $e$ times smaller than the theorem's. The theorem's is enough. Split
-# each $z_i$ into its part along $u_2$, which is at least $\gamma_2 \ge g$, and the rest $b_i$, with mean $\bar b$. Then
-# $z_i \cdot \theta^1 \ge \gamma_2^2 + b_i \cdot \bar b$. As $e^{-x} \le 1 - x + x^2$ for $|x| \le 1$, the mean of the
-# $e^{-b_i \cdot \bar b}$ is at most 1. And $\|\theta^1\|_p \le \sqrt d$, so $A_1 \le e^{c\sqrt d - \gamma_2^2}$.
+# The proof's own estimate of $A_1$ asks for a step $e$ times smaller than the theorem's. But the theorem's step is
+# small enough. Split each $z_i$ into its part along $u_2$, which is at least $\gamma_2 \ge g$, and the rest $b_i$, with
+# mean $\bar b$. Then $z_i \cdot \theta^1 \ge \gamma_2^2 + b_i \cdot \bar b$. As $e^{-x} \le 1 - x + x^2$ for
+# $|x| \le 1$, the mean of the $e^{-b_i \cdot \bar b}$ is at most 1. And $\|\theta^1\|_p \le \sqrt d$, so
+# $A_1 \le e^{c\sqrt d - \gamma_2^2}$.
 #
 # The printed bound is too loose to test much. Putting Lemma C.1 into the descent inequality gives
 # $A_{t+1} \le A_t - \eta g^2 A_t^2 / 2$, and from it a sharper bound without the logarithm, which we call B1:
@@ -501,25 +528,30 @@ def loss_over(bound):
 
 
 fig, axes = plt.subplots(1, 2, figsize=(9.5, 3.3), sharey=True)
-numbers = [draw_runs(axes[0], runs, loss_over(li.convergence.printed_loss_bound), "$A_t$ / printed bound")]
-numbers += [draw_runs(axes[1], runs, loss_over(li.convergence.sharp_loss_bound), "$A_t$ / B1")]
+numbers = [draw_runs(axes[0], runs, loss_over(li.convergence.printed_loss_bound), "adversarial loss / printed bound")]
+numbers += [draw_runs(axes[1], runs, loss_over(li.convergence.sharp_loss_bound), "adversarial loss / our bound B1")]
 axes[0].set_yscale("log")
 legend_beside(fig, axes[0])
-about_runs = f"{about_family} of the largest size that Theorem 3.3 allows."
-report.figure(fig, "li_theorem_3_3", pd.concat(numbers), caption=about_runs, item=item("Theorem 3.3"))
+about_runs = f"{about_family} of the largest size that Theorem 3.3 allows. {about_lines}"
+shows = (
+    "The adversarial loss during adversarial training, as a share of the theorem's upper bound (left) and of a "
+    "sharper bound of ours (right)."
+)
+report.figure(fig, "li_theorem_3_3", pd.concat(numbers), shows=shows, caption=about_runs, item=item("Theorem 3.3"))
 
 # %% [markdown]
-# The printed bound is loose by orders of magnitude. B1 starts exact and stays within a small factor: the
-# loss falls like $1/t$, and the $\log^2 t$ belongs to the proof. The runs with $q > 2$ are drawn too, although neither
-# bound is proved for them.
+# The printed bound is loose by orders of magnitude. B1 equals the loss at the first step, and stays within a small
+# factor of it: the loss falls like $1/t$, and the $\log^2 t$ belongs to the proof. The runs with $q > 2$ are drawn too,
+# although neither bound is proved for them.
 #
 # ### For $q > 2$ the proof has a gap
 #
 # The Hessian of $\|\theta\|_p$ has the diagonal terms $(p - 1)\, |\theta_j|^{p-2} / \|\theta\|_p^{p-1}$. The proof
 # bounds them by way of the largest coordinate, which is right for $p \ge 2$. For $q > 2$ the exponent $p - 2$ is
-# negative, and the *smallest* coordinate matters. The curvature is then unbounded near each axis, however far
-# from the origin, and steps near an axis do overshoot. One sample is enough to see each. In the run the loss rises,
-# although the step is the theorem's divided by $e$, which is the more cautious size in the proof's (35).
+# negative, and the *smallest* coordinate matters. The curvature is then unbounded near each axis, however far from the
+# origin, and steps near an axis do overshoot. A single sample is enough to show the curvature, and another shows the
+# overshoot. In that run we take the more cautious step of the proof's (35), which is the theorem's step divided by $e$.
+# The loss still rises.
 
 # %%
 single, kinked = li.Problem(np.array([[1.0, 0.0]]), c=0.5, q=3), li.Problem(np.array([[0.9, 0.01]]), c=0.8, q=10)
@@ -537,24 +569,33 @@ def draw_curvature(ax, q):
     heights = np.geomspace(1e-6, 1, 100)
     ratio = sides(bounded_curvature(li.Problem(single.Z, single.c, q), np.stack([np.ones(100), heights], axis=1)))
     ax.loglog(heights, ratio, color=draw.norm_colour(q), label=draw.norm_label(q))
-    ax.set(xlabel=r"$\theta_2$, at $\theta_1 = 1$", ylabel="curvature / $m_p$")
+    ax.set(xlabel=r"weight $\theta_2$, at $\theta_1 = 1$", ylabel="curvature / the proof's bound")
     ax.minorticks_off()
     return pd.DataFrame({"q": q, "theta_2": heights, "curvature / m_p": ratio})
 
 
 # %%
 hops = pd.DataFrame({"q": 10, "t": zigzag.t, "theta_2": zigzag.theta[:, 1], "A": np.exp(zigzag.log_adv_loss)})
-fig, (left, middle, right) = plt.subplots(1, 3, figsize=(11, 3))
+fig, (left, middle, right) = plt.subplots(1, 3, figsize=(10, 3.1))
 numbers = [draw_curvature(left, q) for q in (1.5, 2, 3)]
 left.axhline(1, color=draw.COLOURS["bound"], linestyle="--", label="bound")
-left.legend(ncols=2)
-for ax, values, label in ((middle, hops.theta_2, r"$\theta_2$"), (right, hops.A.diff(), "$A_t - A_{t-1}$")):
+left.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=4, columnspacing=0.8, handlelength=1.2)
+for ax, values, label in ((middle, hops.theta_2, r"weight $\theta_2$"), (right, hops.A.diff(), "change in the loss")):
     ax.plot(hops.t, values, "o-", color=draw.norm_colour(10), markersize=3)
     ax.axhline(0, color=draw.COLOURS["guide"], linewidth=0.8)
-    ax.set(xlabel="step $t$", title=draw.norm_label(10), ylabel=label, xticks=[1, 5, 10, 15, 20])
-about = "Left: z = (1, 0), c = 0.5, exponential loss. Middle and right: z = (0.9, 0.01), q = 10, c = 0.8, "
-about += f"{loss} loss, steps of {cautious:.3g}."
-report.figure(fig, "li_theorem_3_3_gap", pd.concat([*numbers, hops]), caption=about, item=item("Theorem 3.3"))
+    ax.set(xlabel="step $t$", title=f"GDAT in {draw.norm_label(10)}", ylabel=label, xticks=[1, 5, 10, 15, 20])
+shows = (
+    "A gap in the theorem's proof: for some norms of the attack, the loss curves without limit where a weight nears "
+    "zero, and a step there can raise the loss."
+)
+caption = (
+    "Left: the single sample (1, 0), radius 0.5, exponential loss, with one curve for each norm of the attack. Middle "
+    f"and right: adversarial training (GDAT) on the single sample (0.9, 0.01), radius 0.8 in the 10-norm, {loss} loss, "
+    f"steps of size {cautious:.3g}."
+)
+report.figure(
+    fig, "li_theorem_3_3_gap", pd.concat([*numbers, hops]), shows=shows, caption=caption, item=item("Theorem 3.3")
+)
 
 # %% [markdown]
 # On the left, the curvature for $q = 3$ passes the bound as $\theta$ nears the axis. In the other panels $\theta_2$
@@ -597,8 +638,8 @@ report.theorem("Theorem 3.3", claim, checks, proof="none")
 # With (ii), $\mathrm{err}_t \le C / P_t$.
 #
 # The constant is of order $1 + \log n$, as in the paper's (46), and for $n \ge 2$ that is $O(\log n)$. Only for a
-# single sample does the 1 matter, since the error is not zero there. We check each link: the price of distance, (ii),
-# the bound $C$, and the bound on err.
+# single sample does the 1 matter, since the error is not zero there. We check each link: the fall of $\log A$ with
+# distance, inequality (ii), the bound $C$, and the bound on err.
 
 
 # %%
@@ -632,17 +673,26 @@ report.theorem("Theorem 3.4", claim, [check for case in unproved for check in th
 
 # %%
 fig, (left, right) = plt.subplots(1, 2, figsize=(9.5, 3.3))
-labels = r"$(g\|\theta^t\| - m(\theta^t)) \,/\, C$", r"err$_t \,/\, (C / P_t)$"
+labels = "deficit in margin / its bound", "direction error / its bound"
 numbers = [draw_runs(left, runs, lambda s, run: sides(bounded_deficit(s, run)), labels[0])]
 numbers += [draw_runs(right, runs, lambda s, run: sides(direction_rate(s, run, eta[s])), labels[1])]
 right.set(yscale="log", ylim=(1e-5, 2))
 legend_beside(fig, left)
-report.figure(fig, "li_theorem_3_4", pd.concat(numbers), caption=about_runs, item=item("Theorem 3.4"))
+shows = (
+    "How far adversarial training is from the robust SVM, the widest separator of the attacked samples, in margin and "
+    "in direction, as shares of the proof's bounds."
+)
+caption = (
+    f"{about_runs} The deficit is how much margin under attack the weights lack, beside the best weights of the same "
+    "length. The direction error is 1 - cos of the angle to the robust SVM."
+)
+report.figure(fig, "li_theorem_3_4", pd.concat(numbers), shows=shows, caption=caption, item=item("Theorem 3.4"))
 
 # %% [markdown]
-# The deficit in margin stays bounded, as the proof says. The bound on err is far looser: for much of these runs $C/P_t$
-# itself exceeds 1, and so says nothing. Where the part of $\theta$ across $u$ settles, the angle falls like
-# $1/\|\theta\|$, as in the figure with the three directions. Then err, half its square, falls like $1/\log^2 t$.
+# The deficit in margin, $g\|\theta\| - m(\theta)$, stays bounded, as the proof says. The bound on err is far looser:
+# for much of these runs $C/P_t$ itself exceeds 1, and so says nothing. Where the part of $\theta$ across $u$ settles,
+# the angle falls like $1/\|\theta\|$, as in the figure with the three directions. Then err, half its square, falls like
+# $1/\log^2 t$.
 #
 # ## Closing the gap: a proof for every $q$
 #
@@ -696,14 +746,14 @@ claim = f"{every_q}, err ≤ (1/2 + log n)/log(1 + η·g²·(t - 1)/n)."
 report.theorem("Theorem 3.4", claim, checks, proof="corrected")
 
 # %% [markdown]
-# This step size is of a usable order for every $q$, whereas the printed one vanishes towards both ends of the range.
-# Here are the two on the points at the top, in the unit ball and with $c$ at half the margin.
+# This step size is large enough to use for every $q$, whereas the printed one vanishes as $q$ nears 1 or $\infty$. Here
+# are both step sizes for the points at the top, in the unit ball and with $c$ at half the margin.
 
 # %%
 halfway = [li.Problem.at_fraction(family[0], 0.5, q) for q in (1, 1.1, 2, 3, 10, 1000, math.inf)]
 rows = [[problem.q, printed_step(problem), li.lq.any_q_step_size(problem)] for problem in halfway]
 table = pd.DataFrame(rows, columns=["q", "printed step", "step for every q"])
-about = f"{points} in the unit ball; c = 0.5 of the margin. Both steps are for the exponential loss."
+about = f"{points} in the unit ball; a radius of half the margin. Both steps are for the exponential loss."
 report.table(table, "li_lq_step_sizes", caption=about, item=item("Theorem 3.3"))
 print(table.to_string(index=False, na_rep="none", float_format="{:.2g}".format, formatters={"q": "{:g}".format}))
 

@@ -228,8 +228,8 @@ print(table.to_string(index=False, float_format="{:.2g}".format))
 #
 # **A gap: the step can be too large.** The proof takes $A_\lambda(0) = 1$, but it is $A_0 = e^{cd\sqrt\lambda}$. For
 # large $\lambda$ the printed step is near 1 while the first gradient is large. So the first step can miss the descent
-# that the proof's (51) promises, a fall of $\frac\eta2 \|\nabla A_\lambda\|^2$. We divide both by the loss. The next
-# sample has $c < \gamma_{2,\lambda}$ under both readings.
+# that the proof's (51) promises, a fall of $\frac\eta2 \|\nabla A_\lambda\|^2$. The check divides the promised and the
+# actual fall by the loss. The next sample has $c < \gamma_{2,\lambda}$ under both readings.
 
 
 # %%
@@ -248,9 +248,10 @@ claim += f"{wide.g:.3f} by (48) and {on_circle:.3f} by (49)."
 report.counter_example("Theorem D.1", claim, [descent(wide, 640_000, train(wide, 640_000, h, 1), h)], of="proof")
 
 # %% [markdown]
-# Under (48) the hypothesis puts no limit on $\lambda$, and then the run can diverge. Under (49) it does: a positive
-# margin there needs $cd\sqrt\lambda < 1$, for samples in the unit ball. So the next set is a counter-example **under
-# (48) only**. Under (49) we know of none in the unit ball, where the paper's other theorems put the samples.
+# Under (48) the hypothesis puts no limit on $\lambda$, and then the run can diverge. Under (49) the hypothesis does
+# limit $\lambda$, because a positive margin there needs $cd\sqrt\lambda < 1$, for samples in the unit ball. So the next
+# set is a counter-example **under (48) only**. Under (49) we know of no counter-example in the unit ball, where the
+# paper's other theorems put the samples.
 
 # %%
 lopsided = li.Problem(np.array([[0.5, 0.8]] * 3 + [[0.5, -0.8]]), c=0.2, q=math.inf)
@@ -262,7 +263,8 @@ print("log A_λ at t = 0, 1, 2:", *(f"{v:.3g}" for v in blow_up.log_adv_loss))
 
 # %% [markdown]
 # Each step overshoots, so that one of the two distinct samples is badly misclassified, and the next step is
-# exponentially longer. The third leaves float64. This loss does not go to zero at any rate, with or without the square.
+# exponentially longer. The third step overflows float64. This loss does not go to zero at any rate, with or without the
+# square.
 
 # %%
 promised = math.log(printed_bound(2, printed_step(lopsided, 100), lopsided.g**2))
@@ -314,8 +316,11 @@ report.theorem("Theorem D.1", claim, checks, proof="corrected")
 # %%
 every_lam = sorted({*smoothings, *on_sphere})
 colour = dict(zip(every_lam, draw.shades(len(every_lam)), strict=True))
-about_family = f"{points} in the unit ball and {sets} random sets (seed {seed}); c = {c_fraction:g} of the margin; "
-about_family += f"{steps:,} steps of the corrected size."
+about_family = (
+    f"{points} in the unit ball and {sets} random sets (seed {seed}); a radius of {c_fraction:g} of the margin in the "
+    f"inf-norm; {steps:,} steps of the corrected size. Each line is one run, coloured by the smoothing λ. A bound "
+    "holds where its ratio is at most 1."
+)
 
 
 def draw_runs(ax, check, ylabel):
@@ -334,13 +339,17 @@ def draw_runs(ax, check, ylabel):
 
 # %%
 fig, (left, right) = plt.subplots(1, 2, figsize=(9.5, 3.3))
-label = r"$g A_\lambda \,/\, \|\nabla A_\lambda\|$"
+label = "lower bound / norm of the gradient"
 numbers = [draw_runs(left, lambda problem, lam, run: lemma_d_1(problem, lam, run.theta), label)]
-numbers += [draw_runs(right, rate, r"$A_\lambda$ / corrected bound")]
+numbers += [draw_runs(right, rate, "smoothed loss / corrected bound")]
 left.set(title="Lemma D.1")
 right.set(title="Theorem D.1")
 fig.legend(*left.get_legend_handles_labels(), loc="outside right upper")
-report.figure(fig, "li_theorem_d_1", pd.concat(numbers), caption=about_family, item="Theorem D.1")
+shows = (
+    "Training on an adversarial loss whose kinks are smoothed: the gradient never gets small beside the loss (left), "
+    "and so the loss falls at the corrected rate (right)."
+)
+report.figure(fig, "li_theorem_d_1", pd.concat(numbers), shows=shows, caption=about_family, item="Theorem D.1")
 
 # %% [markdown]
 # On the left, the lemma becomes nearly an equality as training goes on, because the gradient turns towards $u$. On the
@@ -403,36 +412,46 @@ def draw_turn(ax, lam, run):
     length, angle, claimed = norm(run.theta[1:], axis=1), draw.degrees(run.theta[1:]), draw.degrees(on_sphere[lam][1])
     ax.plot(1 / length, angle, color=colour[lam])
     ax.axhline(claimed, color=colour[lam], linestyle=":")
-    ax.annotate(f"(49), λ = {lam:g}", (1.02, claimed), xycoords=("axes fraction", "data"), color=colour[lam])
+    ax.annotate(f"printed, λ = {lam:g}", (1.02, claimed), xycoords=("axes fraction", "data"), color=colour[lam])
     return pd.DataFrame({"lambda": lam, "t": run.t[1:], "norm": length, "degrees": angle, "(49)": claimed})
 
 
 # %%
-fig, (left, right) = plt.subplots(1, 2, figsize=(10.5, 3.6))
+fig, (left, right) = plt.subplots(1, 2, figsize=(10, 3.6), width_ratios=(1.1, 1))
 numbers = [draw_turn(left, lam, run) for lam, run in long_runs.items()]
 left.axhline(draw.degrees(single.u), color=draw.COLOURS["bound"], linestyle="--")
-left.annotate("$u$", (1.02, draw.degrees(single.u)), xycoords=("axes fraction", "data"), va="center")
-left.set(xlim=(1.5, 0), xlabel=r"$1/\|\theta\|$ (training runs to the right)")
-left.set(ylim=(17.5, 27), ylabel=r"angle of $\theta$ (degrees)")
-numbers.append(draw_runs(right, bounded_deficit, r"$(g\|\theta\| - m(\theta))$ / bound"))
-right.legend(loc="upper left", bbox_to_anchor=(1, 1))
-about = f"Left: z = (0.8, 0.4), c = 0.2, 1,000,000 steps. Right: {about_family}"
-report.figure(fig, "li_theorem_d_2", pd.concat(numbers), caption=about, item="Theorem D.2")
+left.annotate("robust SVM", (1.02, draw.degrees(single.u)), xycoords=("axes fraction", "data"), va="center")
+left.set(xlim=(1.5, 0), xlabel="1 / norm of the weights")
+left.set(ylim=(17.5, 27), ylabel="angle of the weights (degrees)")
+numbers.append(draw_runs(right, bounded_deficit, "deficit in margin / its bound"))
+right.legend(loc="center")
+shows = (
+    "However much its loss is smoothed, adversarial training heads for the robust SVM, the widest separator of the "
+    "attacked samples, and passes the limit that the theorem prints."
+)
+caption = (
+    "Left: the single sample (0.8, 0.4), radius 0.2, 1,000,000 steps; the right edge stands for infinitely many "
+    f"steps, and each dotted line is the printed limit of its run. Right: {about_family} The deficit is how much "
+    "margin under attack the weights lack, beside the best weights of the same length."
+)
+report.figure(fig, "li_theorem_d_2", pd.concat(numbers), shows=shows, caption=caption, item="Theorem D.2")
 
 # %% [markdown]
-# On the left, the end of training is the right edge. Each run crosses its printed limit, the dotted line of its colour,
-# and all three head for $u$. On the right, the deficit in margin stays well under its bound on the whole family.
+# In the left panel, the right edge stands for infinitely many steps. Each run crosses its printed limit, the dotted
+# line of its colour, and all three head for $u$. On the right, the deficit in margin, $g\|\theta\| - m(\theta)$, stays
+# well under its bound on the whole family.
 #
 # ## The remark on $q = 1$, and $q = \infty$ without smoothing
 #
 # **Statement.** The appendix ends by letting $\lambda \to 0$ to conclude that GDAT itself converges to $u_{2,\infty}$,
 # and remarks that $q = 1$ follows by a similar argument.
 #
-# Both are closing remarks, and come without proof. The step size shrinks to zero with $\lambda$, so the theorems do not
-# reach a run with a fixed step. For $q = 1$ the norm in the loss is $\|\theta\|_\infty$, which needs another smoothing.
-# Without one, steps need not descend. The conclusion holds all the same at a small enough step: the last section of
-# [notebook 05](05_lq_implicit_bias.ipynb) proves it for every $q$, and checks it on random sets. With $A$, $g$ and $u$
-# of the ball in question, a first step of size 1 and then steps of $\eta \le g / (e A_1 (1 + c\sqrt d)^3)$,
+# Both statements are closing remarks, and come without proof. The step size shrinks to zero with $\lambda$, so the
+# theorems do not reach a run with a fixed step. For $q = 1$ the norm in the loss is $\|\theta\|_\infty$, which needs
+# another smoothing. Without smoothing, a step need not lower the loss. The conclusion holds all the same at a small
+# enough step: the last section of [notebook 05](05_lq_implicit_bias.ipynb) proves it for every $q$, and checks it on
+# random sets. With $A$, $g$ and $u$ of the ball in question, a first step of size 1 and then steps of
+# $\eta \le g / (e A_1 (1 + c\sqrt d)^3)$,
 #
 # $$\mathrm{err}_t \le \frac{1/2 + \log n}{\log(1 + \eta g^2 (t - 1)/n)}.$$
 #
@@ -457,11 +476,19 @@ left.plot(path.t[49:130], path.A[49:130], ".-", color=draw.norm_colour(1), linew
 left.set(xlabel="step $t$", ylabel="adversarial loss $A$")
 right.loglog(path.t, path.err, ".", color=draw.norm_colour(1), markersize=2, label="measured")
 right.loglog(path.t[1:], path.bound[1:], color=draw.COLOURS["bound"], linestyle="--", label="bound")
-right.set(xlabel="step $t$", ylabel="err", ylim=(1e-16, 1e6))
+right.set(xlabel="step $t$", ylabel=r"direction error, $1 - \cos$", ylim=(1e-16, 1e6))
 right.legend(loc="lower left", markerscale=3)
 right.minorticks_off()
-about = f"z = (0.5, 0.4), q = 1, c = 0.8; a first step of size 1, then steps of {eta:.3g}."
-report.figure(fig, "li_q_1_remark", path, caption=about, item="q = 1 remark")
+shows = (
+    "When the limit lies on a kink of the loss, adversarial training hops across the kink: the loss falls in a "
+    "saw-tooth, and the direction still converges."
+)
+caption = (
+    "The single sample (0.5, 0.4), with an attack of radius 0.8 in the 1-norm; a first step of size 1, then steps of "
+    f"size {eta:.3g}. The error is 1 - cos of the angle to the widest separator of the attacked sample. Every step up "
+    "to 2,000 is drawn, and only some later ones."
+)
+report.figure(fig, "li_q_1_remark", path, shows=shows, caption=caption, item="q = 1 remark")
 
 # %% [markdown]
 # The loss falls smoothly until $\theta$ reaches the diagonal, and in a saw-tooth after that. The hops shrink with the
