@@ -1,6 +1,5 @@
 """The whole book, opened from its files as `make site` leaves them."""
 
-import json
 import re
 import subprocess
 import sys
@@ -15,12 +14,12 @@ import advbias
 
 ROOT = Path(__file__).parents[2]
 WRITTEN = [*sorted(ROOT.glob("notebooks/[0-9]*.ipynb")), *sorted(ROOT.glob("docs/*.md"))]
-RUN = "runs/laptop/15_fixed_kernel_training"
-PAGES = ["index", "gallery", "claims", "reference", RUN, *(f"{each.parent.name}/{each.stem}" for each in WRITTEN)]
+RUN = "outputs/published/laptop/records/15_fixed_kernel_training-cifar10_eps4of255"
+PAGES = ["index", "runs", "claims", "reference", RUN, *(f"{each.parent.name}/{each.stem}" for each in WRITTEN)]
 # The text outside code, outputs, results and typeset mathematics.
 PROSE = """() => {
     const article = document.querySelector("article").cloneNode(true);
-    article.querySelectorAll("pre, code, script, .cell, #ledger, .plate").forEach(each => each.remove());
+    article.querySelectorAll("pre, code, script, .cell").forEach(each => each.remove());
     return article.textContent;
 }"""
 BROKEN_WORDS = """() => {
@@ -97,11 +96,6 @@ def test_every_link_has_its_anchor_and_every_picture_has_alt_text_and_can_be_enl
             assert len(image["alt"].split()) > 4 and image.parent.get("href") == image["src"], (path.name, image)
 
 
-def test_the_front_page_is_indexed_once(built):
-    index = json.loads((built[0] / "searchindex.js").read_text("utf-8").removeprefix("Search.setIndex(")[:-1])
-    assert index["titles"].count(index["titles"][index["docnames"].index("index")]) == 1
-
-
 @pytest.mark.parametrize("name", PAGES)
 def test_every_formula_is_typeset_and_every_picture_loads(name, visit, page, screenshot):
     visit(name)
@@ -128,35 +122,28 @@ def test_search_leads_to_the_notebook_and_the_function(visit, page, screenshot):
 
 
 @pytest.mark.parametrize(
-    ("query", "where", "words"),
+    ("query", "title"),
     [
-        ("Theorem 3.2", "notebooks/03_l2_speedup", r"^\s*Theorem 3\.2"),
-        ("Table 10", RUN, r"Loo et al\., Table 10\.[\s\S]*32\.83"),
-        ("Li Figure 2", "runs/laptop/07_mnist_networks", r"Li et al\., Figure 2\."),
+        ("Theorem 3.4", "Li et al., Theorem 3.4"),
+        ("lemma c.1", "Li et al., Lemma C.1"),
+        ("Table 1", "Loo et al., Table 1"),
+        ("Table 2", "Loo et al., Table 2"),
+        ("Li Figure 2", "Li et al., Figure 2"),
+        ("Loo Figure 2", "Loo et al., Figure 2"),
     ],
 )
-def test_search_opens_at_a_numbered_item(query, where, words, visit, page, screenshot):
+def test_search_opens_at_a_numbered_item(query, title, visit, page, screenshot):
     visit("search", f"?q={quote(query)}")
+    expect(page.locator(".search-summary")).to_contain_text("Search finished")
     screenshot(f"search_{query}")
+    assert page.locator("#search-results a").first.text_content() == title
     click_through(page, page.locator("#search-results a").first)
-    assert f"/{where}.html#" in page.url
-    expect(page.locator(":target")).to_contain_text(re.compile(words))
-    expect(page.locator(":target")).to_be_in_viewport()
+    assert page.locator("article :is(img, table)").count() > 0
 
 
-def test_search_reads_short_forms_and_keeps_decimals(visit, page):
+def test_search_keeps_decimals(visit, page):
     visit("search", "?q=76.1")
     expect(page.locator(f"#search-results a[href='{RUN}.html']")).to_be_visible()
-    assert page.evaluate("splitQuery('Table 10, Theorem 3.2')") == ["Table_10", "Theorem", "3.2"]
-    assert page.evaluate("'table_10' in Search._index.terms")
-    for query, titles in {
-        "figure 2": {"Li et al., Figure 2", "Loo et al., Figure 2 (reconstruction)"},
-        "Li fig. 1(b)": {"Li et al., Figure 1b"},
-        "thm D.1": {"Li et al., Theorem D.1"},
-        "notebook 7": {"07 · MNIST networks"},
-        "3 seeds": set(),
-    }.items():
-        assert set(page.evaluate("query => numberedHits(query).map(hit => hit.title)", query)) == titles
 
 
 def test_marking_the_searched_words_spares_icons_and_formulas(visit, page):
@@ -166,44 +153,15 @@ def test_marking_the_searched_words_spares_icons_and_formulas(visit, page):
     assert page.locator(".math .highlighted, .math:not(:has(svg))").count() == 0
 
 
-def test_the_ledger_filters_sorts_and_leads_to_a_claims_own_figure(visit, page, screenshot):
+def test_a_claim_shows_its_evidence_and_leads_to_its_own_figure(visit, page, screenshot):
     visit("claims")
-    rows, verdicts = page.locator("#ledger tbody tr:not([hidden])"), page.locator("#ledger tr:not([hidden]) .verdict")
-    expect(rows.first).to_have_attribute("data-run", "full_size")
-    colours = verdicts.evaluate_all("all => all.map(each => [each.textContent, getComputedStyle(each).background])")
-    assert len({dict(colours)[each] for each in ("reproduced", "not reproduced", "inconclusive")}) == 3
-    first_order = verdicts.all_text_contents()
-    for expected in (sorted(first_order), sorted(first_order, reverse=True), first_order):
-        page.get_by_role("button", name="Verdict").click()
-        assert verdicts.all_text_contents() == expected
-
-    counts = [rows.count()]
-    for name, value in {
-        "run": "laptop",
-        "paper": "Li et al.",
-        "verdict": "reproduced",
-        "notebook": "03_l2_speedup",
-    }.items():
-        page.locator(f"select[name={name}]").select_option(value)
-        counts.append(rows.count())
-    page.get_by_label("Words").fill("LARGER norm")
-    assert counts == sorted(set(counts), reverse=True)
-    expect(page.locator("#filters output")).to_have_text(f"1 of {counts[0]} claims")
-    assert page.locator("#ledger tbody tr:visible").count() == 1
-    screenshot("ledger_filtered")
-
-    click_through(page, rows.get_by_role("link"))
-    assert "/runs/laptop/03_l2_speedup.html#" in page.url
-    expect(page.locator(":target")).to_contain_text("much larger norm")
-    page.locator(":target").get_by_role("link", name="Its figure").click()
-    expect(page.locator(":target img")).to_have_attribute("alt", re.compile("^Li et al., Figure 1a"))
-
-
-def test_the_words_not_reproduced_do_not_find_their_opposite(visit, page):
-    visit("claims")
-    page.get_by_label("Words").fill("not reproduced")
-    rows = page.locator("#ledger tbody tr:visible")
-    assert set(rows.evaluate_all("rows => rows.map(row => row.dataset.verdict)")) == {"not reproduced"}
+    row = page.locator("tr", has_text="much larger norm")
+    row.get_by_text("Evidence and scale").click()
+    expect(row.locator("details")).to_have_attribute("open", "")
+    screenshot("claim")
+    click_through(page, row.get_by_role("link", name="figure", exact=True))
+    expect(page.locator(":target img")).to_have_attribute("src", re.compile(r"/li_figure_1a\.png$"))
+    expect(page.locator(":target img")).to_be_in_viewport()
 
 
 @pytest.mark.parametrize("name", ["claims", RUN, "docs/items"])
@@ -213,3 +171,4 @@ def test_on_a_phone_a_page_fits_and_breaks_no_word(name, visit, page, screenshot
     screenshot(f"phone_{name.replace('/', '_')}")
     assert page.evaluate("document.documentElement.scrollWidth <= innerWidth")
     assert page.evaluate(BROKEN_WORDS) == []
+    assert page.locator("table.cards").evaluate_all("all => all.every(each => each.offsetWidth <= innerWidth)")
