@@ -14,8 +14,9 @@
 # %% [markdown]
 # # Does adversarial training speed up a neural network?
 #
-# For a linear classifier on separable data, Li et al. (arXiv 1906.02931) prove that training on perturbed samples
-# drives the *clean* loss down faster than training on the clean samples does. Their Section 4 and Appendix E ask
+# **Adversarial training** trains on attacked samples. **Benign training** uses no attack; Li et al. (arXiv 1906.02931)
+# call it "clean training". For a linear classifier on separable data, they prove that adversarial training is the
+# faster way to lower the **clean loss**, the loss on samples with no attack. Their Section 4 and Appendix E ask
 # whether that carries over to a network with one hidden layer, on the MNIST digits 2 and 9. They report three findings.
 #
 # 1. **Faster convergence.** Adversarial training improves the clean loss and accuracy faster (Figure 2).
@@ -27,8 +28,9 @@
 # there, and the figures change. The last section asks how much the answer depends on what we filled in.
 #
 # The default networks are far narrower than the paper's, and too narrow to show the findings. The notebook ends with
-# a run at the paper's widths. There the speed-up is clear. It ends smallest in the widest network, which trains
-# fastest, but at the same clean loss it does not shrink with width. And with our recipe a larger radius lessens it.
+# a run at the paper's widths. There the speed-up is clear, and it ends smallest in the widest network. But that network
+# also trains fastest. When we compare the widths at the same clean loss, the speed-up does not shrink with width.
+# Against the third finding, a larger radius lessens the speed-up with our recipe.
 
 # %%
 from __future__ import annotations
@@ -37,7 +39,7 @@ import math
 import warnings
 from dataclasses import replace
 from functools import partial
-from itertools import pairwise
+from itertools import cycle, pairwise
 from pathlib import Path
 from typing import Literal
 
@@ -47,7 +49,7 @@ import matplotlib.pyplot as plt
 import numpy as np
 import optax
 import pandas as pd
-from matplotlib.ticker import FixedLocator
+import seaborn as sns
 
 import advbias
 from advbias.notebook import (
@@ -225,12 +227,17 @@ def raw_ascent(total_loss, x, eps, steps, step_size, bounds):
 
 
 # %% [markdown]
-# A **method** is clean training, or training against one attack, whose ball has a norm and a radius.
+# A **method** is benign training, or adversarial training against one attack, whose ball has a norm and a radius.
+# The code and its tables label benign training `"clean"`, as the paper does.
 
 # %%
 linf = {f"ℓ∞ {radius:g}": (math.inf, radius) for radius in sorted(linf_radii)}
 balls = {"ℓ2 normalised": (2, l2_radius), "ℓ2 raw": (2, l2_radius), **linf}
 figure_2_attacks = list(balls)[:3]
+
+
+def name_of(method):
+    return "benign training" if method == "clean" else f"training against {method.replace('ℓ∞', 'ℓ∞ radius')}"
 
 
 def attacked(study, method, model, x, y, bounds):
@@ -251,7 +258,7 @@ def attacked(study, method, model, x, y, bounds):
 #
 # $$w \leftarrow w - \eta\, \nabla_w \sum_{i \in B} \ell\big(y_i f(x_i + \delta_i)\big).$$
 #
-# Clean training has $\delta_i = 0$. With the mean in place of the sum, a narrow network barely moves at this $\eta$.
+# Benign training has $\delta_i = 0$. With the mean in place of the sum, a narrow network barely moves at this $\eta$.
 #
 # `store.train` is `advbias.train` with a memory. It looks a run up by what the run computes, so nothing is trained
 # twice, and anything that you edit is trained anew. At evenly spaced moments it keeps the network's scores.
@@ -280,7 +287,7 @@ def fit(study, seed, width, method):
 # %% tags=["nbval-ignore-output"]
 for tried in ["clean", figure_2_attacks[-1]]:
     first, *_, last = fit(case, case.seeds[0], min(*widths, 256), tried).checkpoints.values()
-    print(f"{tried}: the clean training loss goes from {first['train_loss']:.4f} to {last['train_loss']:.4f}.")
+    print(f"In {name_of(tried)}, the clean loss goes from {first['train_loss']:.4f} to {last['train_loss']:.4f}.")
 
 # %% [markdown]
 # ## Every case
@@ -338,7 +345,7 @@ about = (
     f"{initialisation} initialisation, {pixels} pixels; {epochs:g} epochs of SGD at {learning_rate:g}; attacks of "
     f"{attack_steps} steps of {attack_step_size:g}; seeds {seeds}."
 )
-about += "".join(f" Width {width:,} has only: {', '.join(wider_methods)}." for width in wider_widths or [])
+about += "".join(f" At width {width:,} the only attack is {wider_methods[1]}." for width in wider_widths or [])
 print(about)
 
 # %% [markdown]
@@ -353,18 +360,18 @@ report.table(reaches.round(3), "li_attack_reach", caption=f"Mean length of the a
 # %% [markdown]
 # At the paper's settings, the $\ell_\infty$ attacks go almost to their radius. Under neither reading does the $\ell_2$
 # attack come near its own: 20 normalised steps cover at most 0.2, and raw ones go further only where $\|g\| > 1$. So
-# the radius 2.8 plays no part, and we should expect the $\ell_2$ curves to stay close to clean training.
+# the radius 2.8 plays no part, and we should expect the $\ell_2$ curves to stay close to benign training.
 #
 # ## The rules, fixed before the runs
 #
 # Runs with one seed start from the same weights and see the same batches, so we compare them in pairs. The **gain** of
 # an attack, for one seed and width, is
 #
-# $$G = \log \frac{\text{clean loss after clean training}}{\text{clean loss after adversarial training}},$$
+# $$G = \log \frac{\text{clean loss after benign training}}{\text{clean loss after adversarial training}},$$
 #
 # averaged over the recorded steps in the second half of training, which evens out the noise of SGD. For accuracy, it
 # is the difference in percentage points. A positive gain always means that adversarial training is ahead.
-# The training loss, which the theory is about, decides the verdicts.
+# The theory is about the loss on the training digits, so that loss decides the verdicts.
 
 
 # %%
@@ -392,9 +399,10 @@ def late_gains(runs, measure):
 # 3. **A gain that grows:** at each width, the rise in $G$ from each $\ell_\infty$ radius to the next.
 #
 # A finding is **reproduced** if all its differences are clearly positive, **not reproduced** if any is clearly
-# negative, and **inconclusive** otherwise. The last two are trends of a lead, so to be reproduced they also need a
-# clear lead to start from. A lag there counts against the first finding alone. With one width there is no trend in
-# width to judge, and likewise for radii. [The verdicts' page](../docs/verdicts.md) says how often this rule errs.
+# negative, and **inconclusive** otherwise. The last two findings say how a lead changes. To be reproduced, they also
+# need a clear lead to start from: at the narrowest width, or at the smallest radius. If adversarial training is behind
+# there, that counts against the first finding alone. With one width there is no trend in width to judge, and likewise
+# for radii. [The verdicts' page](../docs/verdicts.md) says how often this rule errs.
 
 
 # %%
@@ -422,7 +430,7 @@ def conclude(item, claim, differences, leads=()):
 
 
 # %% [markdown]
-# ## Figure 2: clean against adversarial training
+# ## Figure 2: benign against adversarial training
 #
 # The top two rows are the paper's: the clean loss and accuracy, as means over the seeds. Different seeds start far
 # apart, so the bottom row adds what the rules judge, the paired gain in loss, with a band from its smallest to its
@@ -430,16 +438,19 @@ def conclude(item, claim, differences, leads=()):
 # and ends in a cross.
 
 # %%
+GAIN = "The gain is the logarithm of the clean loss after benign training over that after adversarial training."
 looks = {"clean": {"color": draw.COLOURS["benign"]}}
-looks["ℓ2 normalised"] = {"color": draw.norm_colour(2), "ls": "--"}  # These two may lie on top of clean training.
-looks["ℓ2 raw"] = {"color": draw.COLOURS["linearized"], "ls": ":"}
-looks |= {method: {"color": shade} for method, shade in zip(linf, draw.shades(len(linf) + 1)[1:], strict=True)}
+looks["ℓ2 normalised"] = {"color": draw.COLOURS["guide"], "ls": "--"}  # These two may lie on top of benign training.
+looks["ℓ2 raw"] = {"color": draw.COLOURS["guide"], "ls": ":"}
+darkening = sns.blend_palette([draw.COLOURS["adversarial"], "black"], len(linf))
+for attack, shade, dashes in zip(linf, darkening, cycle(["-", "-.", "--"])):
+    looks[attack] = {"color": shade, "ls": dashes}
 
 
 # %%
 def draw_curves(ax, here, measure):
     for method, own in here.groupby("method", sort=False):
-        ax.plot(own[~own.diverged].groupby("step")[measure].mean(), label=method, **looks[method])
+        ax.plot(own[~own.diverged].groupby("step")[measure].mean(), label=name_of(method), **looks[method])
         for _, lost in own[own.diverged].dropna(subset=measure).groupby("seed"):
             ax.plot(lost.step, lost[measure], marker="x", markevery=[-1], lw=0.8, alpha=0.6, **looks[method])
 
@@ -454,7 +465,7 @@ def draw_gains(ax, gain, last):
 
 
 # %%
-def draw_figure(number, methods, split, name):
+def draw_figure(number, methods, split, name, shows):
     shown, measures = runs[runs.method.isin(["clean", *methods])], [f"{split}_loss", f"{split}_accuracy"]
     fig, axes = plt.subplots(3, shown.width.nunique(), figsize=(10, 6.8), sharex=True, sharey="row", squeeze=False)
     scale = "log" if shown[measures[0]].max() > 30 * shown[measures[0]].min() else "linear"
@@ -464,23 +475,26 @@ def draw_figure(number, methods, split, name):
         draw_gains(bottom, gains(here, measures[0]).filter(methods), here.step.max())
         failures = here[here.step == 0].diverged.sum()
         ran = [method for method in methods if width in widths_of(method)]
-        notes = f", only {', '.join(ran) or 'clean'}" * (ran != methods) + f" ({failures} diverged)" * bool(failures)
+        notes = f", only {', '.join(ran) or 'benign'}" * (ran != methods) + f" ({failures} diverged)" * bool(failures)
         top.set(title=f"width {width:,}{notes}", yscale=scale)
         bottom.set(xlabel="updates")
-    for ax, label in zip(axes[:, 0], [f"clean {name} loss", f"clean {name} accuracy", "gain in loss"], strict=True):
-        ax.set(ylabel=label)
-    fig.legend(*axes[0, 0].get_legend_handles_labels(), loc="outside upper center", ncols=6)
+    for ax, label in zip(axes[:, 0], ["clean loss", "clean accuracy", "gain in loss"], strict=True):
+        ax.set(ylabel=f"{label}\non the {name} digits")
+    fig.legend(*axes[0, 0].get_legend_handles_labels(), loc="outside upper center", ncols=4)
     columns = ["width", "method", "seed", "step", *measures, "diverged"]
     numbers = pd.concat(own[columns] for _, own in shown.groupby(["width", "method"], sort=False))
-    report.figure(fig, f"li_figure_{number}", numbers, caption=about, item=f"Figure {number}")
+    key = f"{GAIN} We average it over the shaded half. Lines are means, and bands span the seeds."
+    report.figure(fig, f"li_figure_{number}", numbers, shows=shows, caption=f"{key} {about}", item=f"Figure {number}")
 
 
 # %% tags=["nbval-ignore-output"]
-draw_figure(2, figure_2_attacks, "train", "training")
+shows = "How fast benign training and adversarial training against three attacks fit the clean training digits, "
+shows += "in a network of each width."
+draw_figure(2, figure_2_attacks, "train", "training", shows)
 
 # %% [markdown]
-# At the defaults, the $\ell_\infty$ attack puts the wider network ahead of clean training, and leaves the narrower one
-# behind on average. The two $\ell_2$ readings follow clean training closely, with a faint copy of the same pattern. So
+# At the defaults, the $\ell_\infty$ attack puts the wider network ahead of benign training, and leaves the narrower one
+# behind on average. The two $\ell_2$ attacks follow benign training closely, with a faint copy of the same pattern. So
 # among such narrow networks the speed-up is not at every width, and the gain *rises* with width.
 #
 # The first finding needs the gain to be positive at every width.
@@ -488,7 +502,7 @@ draw_figure(2, figure_2_attacks, "train", "training")
 # %% tags=["nbval-ignore-output"]
 G = late_gains(runs, "train_loss")
 for method in figure_2_attacks:
-    claim = f"Adversarial training ({method}) lowers the clean training loss faster than clean training."
+    claim = f"Adversarial training ({method}) lowers the clean loss on the training digits faster than benign training."
     conclude("Figure 2", claim, {f"G at width {width}": G[method][width] for width in widths_of(method)})
 
 # %% [markdown]
@@ -498,7 +512,7 @@ for method in figure_2_attacks:
 for method in figure_2_attacks:
     first, *wider = widths_of(method)
     fall = {f"G at width {first} minus G at width {last}": G[method][first] - G[method][last] for last in wider[-1:]}
-    claim = f"The lead of adversarial training ({method}) in clean training loss narrows with width."
+    claim = f"The lead of adversarial training ({method}) in clean loss narrows with width."
     conclude("Figure 2", claim, fall, leads=[G[method][first]])
 
 # %% [markdown]
@@ -506,13 +520,15 @@ for method in figure_2_attacks:
 #
 # ## Figures 3 and 4: a larger radius
 #
-# The paper explains the narrowing gap by the margin: a wider hidden layer separates the digits by more, so by
-# Theorem 3.2 it takes a larger radius to get the same speed-up. Appendix E tests this with three $\ell_\infty$ radii,
-# on the training digits in Figure 3 and on the test digits in Figure 4.
+# The paper explains the narrowing gap by the margin: a wider hidden layer separates the two classes by more. By
+# Theorem 3.2, a wider network then needs a larger radius for the same speed-up. Appendix E tests this with three
+# $\ell_\infty$ radii, on the training digits in Figure 3 and on the test digits in Figure 4.
 
 # %% tags=["nbval-ignore-output"]
-draw_figure(3, list(linf), "train", "training")
-draw_figure(4, list(linf), "test", "test")
+for number, split, name in [(3, "train", "training"), (4, "test", "test")]:
+    shows = f"How the attack's radius changes adversarial training's progress on the clean {name} digits, "
+    shows += "beside benign training, in a network of each width."
+    draw_figure(number, list(linf), split, name, shows)
 
 # %% [markdown]
 # At the defaults, the order of the loss curves is the reverse of the paper's. The largest radius ends with the highest
@@ -520,11 +536,11 @@ draw_figure(4, list(linf), "test", "test")
 
 # %% tags=["nbval-ignore-output"]
 rises = {f"width {w}, rise to {b}": G[b][w] - G[a][w] for a, b in pairwise(linf) for w in widths_of(b)}
-claim = "The gain in clean training loss grows with the ℓ∞ radius."
+claim = "The gain in clean loss grows with the ℓ∞ radius."
 conclude("Figure 3", claim, rises, leads=[G[figure_2_attacks[-1]][width] for width in widths])
 
 # %% [markdown]
-# Here is the gain in loss and in accuracy, on both sets of digits. That in accuracy is in percentage points.
+# Here is the gain in loss and in accuracy, on both sets of digits. The gain in accuracy is in percentage points.
 
 # %% tags=["nbval-ignore-output"]
 measures = ["train_loss", "train_accuracy", "test_loss", "test_accuracy"]
@@ -535,64 +551,80 @@ report.table(views, "li_gains", caption=f"The gain G, as mean [least, greatest] 
 # %% [markdown]
 # ## The gain against width
 #
-# One figure sums up all three findings. By the paper, every curve should lie above zero and fall towards the right, and
-# the larger radii should lie higher. Any `narrower_widths` join here, to show how far a small network can mislead.
+# One figure sums up all three findings, for the smallest and the largest $\ell_\infty$ radius. By the paper, both
+# curves should lie above zero and fall towards the right, and the larger radius should lie higher. Any
+# `narrower_widths` join here, to show how far a small network can mislead.
 
 
 # %%
 def draw_against_width(ax, G):
-    for method in G:
+    for method, marker in zip(G, "os", strict=False):
         by_width = G[method].dropna().groupby("width")
-        ax.plot(by_width.mean(), marker="o", markersize=3, label=method, **looks[method])
-        ax.vlines(by_width.min().index, by_width.min(), by_width.max(), color=looks[method]["color"], lw=0.8)
-    ax.axhline(0, zorder=1, **looks["clean"])
-    ax.set(xscale="log", xlabel="width")
+        ax.plot(by_width.mean(), marker=marker, markersize=5, label=name_of(method), **looks[method])
+        ax.vlines(by_width.min().index, by_width.min(), by_width.max(), color=looks[method]["color"], lw=1)
+    ax.axhline(0, zorder=1, label=name_of("clean"), **looks["clean"])
+    ax.set(xscale="log", xlabel="width (hidden units)", ylabel="gain in clean loss")
     ax.set_xticks(all_widths, [f"{width:,}" for width in all_widths])
     ax.minorticks_off()
 
 
+def explain_axes(ax):
+    """Say what each side of zero means, and shade the paper's widths."""
+    height = 1.1 * np.abs(ax.get_ylim()).max()
+    ax.set(xlim=ax.get_xlim(), ylim=(-height, height))
+    ax.text(0.02, 0.97, "↑ adversarial training is ahead", va="top", transform=ax.transAxes)
+    ax.text(0.02, 0.03, "↓ benign training is ahead", va="bottom", transform=ax.transAxes)
+    if all_widths[-1] >= 4096:
+        ax.axvspan(4096, 65536, color="0.94", zorder=0, label="Li et al.'s widths")
+
+
 # %% tags=["nbval-ignore-output"]
-fig, axes = plt.subplots(1, 2, figsize=(10, 3.4))
 by_measure = {measure: late_gains(everything, measure) for measure in ("train_loss", "train_accuracy")}
-for ax, gain, label in zip(axes, by_measure.values(), ["gain G in loss", "gain in accuracy (points)"], strict=True):
-    draw_against_width(ax, gain)
-    ax.set(ylabel=label)
-axes[1].set_yscale("symlog", linthresh=0.5)  # The narrowest network's lag would hide the wide ones' small gains.
-axes[1].yaxis.set(major_locator=FixedLocator([-10, -2, -0.5, 0, 0.5, 2, 10]), major_formatter="{x:g}")
-fig.legend(*axes[0].get_legend_handles_labels(), loc="outside upper center", ncols=5)
+extremes = [method for method, (_, radius) in linf.items() if radius in (min(linf_radii), max(linf_radii))]
+fig, ax = plt.subplots(figsize=(7, 4))
+draw_against_width(ax, by_measure["train_loss"][extremes])
+explain_axes(ax)
+fig.legend(loc="outside upper center", ncols=2)
 numbers = pd.DataFrame({measure: gain.stack() for measure, gain in by_measure.items()})
-key = "On clean training digits. Above zero, adversarial training is ahead. Bars span the seeds."
-key += " Beyond ± 0.5 points the accuracy axis is logarithmic."
-report.figure(fig, "li_gain_against_width", numbers, caption=f"{key} {about}", paper="")
+shows = "How far adversarial training is ahead of benign training, or behind it, in lowering the clean loss, "
+shows += "at each width of the network."
+key = f"{GAIN} It is taken on the training digits and averaged over the second half of training. Bars span the seeds."
+key += " The CSV file has every attack, and the gain in accuracy."
+report.figure(fig, "li_gain_against_width", numbers, shows=shows, caption=f"{key} {about}", paper="")
 
 # %% [markdown]
 # ## The gain against the clean loss
 #
 # At a fixed learning rate a much wider network learns faster, so after the same number of updates it can be further
-# along. To tell that from an effect of width itself, we draw each seed's gain against the loss that clean training has
-# reached. If only the speed differs, all widths lie on one curve. We added this after the published run, so it has no
-# verdict.
+# along. To tell that from an effect of width itself, we draw the gain against the loss that benign training has
+# reached. If only the speed differs, all widths lie on one curve. We added this comparison after the published run, so
+# it has no verdict.
 
 # %% tags=["nbval-ignore-output"]
 method, order = figure_2_attacks[-1], ["width", "seed", "step"]
 clean = runs[runs.method == "clean"].set_index(order).train_loss
 paths = pd.DataFrame({"clean_loss": clean, "gain": gains(runs, "train_loss")[method]}).dropna().sort_index()
 
-fig, ax = plt.subplots(figsize=(6.5, 3.6))
-for width, colour in zip(widths_of(method), draw.shades(len(widths_of(method))), strict=True):
-    ax.plot([], color=colour, label=f"width {width:,}")
-    for _, path in paths.query("width == @width").groupby("seed"):
-        ax.plot(path.clean_loss, path.gain, marker="o", markersize=2.5, lw=0.9, color=colour)
-ax.axhline(0, zorder=1, **looks["clean"])
-ax.set(xlabel="clean loss after clean training (training runs to the right)", ylabel=f"gain in loss, {method}")
+fig, ax = plt.subplots(figsize=(7, 3.8))
+colours = sns.color_palette("flare", as_cmap=True)(np.linspace(0, 1, len(widths_of(method))))
+for width, colour, marker in zip(widths_of(method), colours, cycle("os^")):
+    path = paths.query("width == @width")
+    means = path.groupby("step").mean()
+    ax.plot(path.clean_loss, path.gain, ".", markersize=4, alpha=0.35, color=colour)
+    ax.plot(means.clean_loss, means.gain, marker=marker, markersize=4, color=colour, label=f"width {width:,}")
+ax.axhline(0, zorder=1, label=name_of("clean"), **looks["clean"])
+ax.set(xlabel="clean loss that benign training has reached (training runs to the right)", ylabel="gain in clean loss")
 ax.invert_xaxis()
 fig.legend(loc="outside upper center", ncols=4)
-key = "On clean training digits. Each line is a seed, and each dot a recorded step."
-report.figure(fig, "li_gain_against_loss", paths, caption=f"{key} {about}", paper="")
+shows = "Adversarial training's lead over benign training at each width, drawn against the loss reached, "
+shows += "so that fast and slow networks meet at the same stage of training."
+key = f"{GAIN} It is taken on the training digits, for the attack {method}."
+key += " Marks are the means at the recorded steps, and faint dots are seeds."
+report.figure(fig, "li_gain_against_loss", paths, shows=shows, caption=f"{key} {about}", paper="")
 
 # %% [markdown]
-# The table compares the widths at the lowest clean loss that all their runs reach, interpolating between the dots. At
-# the defaults it says little: that loss is about where the narrower networks start, so they reach it first.
+# The table compares the widths at the lowest clean loss that all their runs reach. It interpolates between the recorded
+# steps. At the defaults it says little: that loss is about where the narrower networks start, so they reach it first.
 
 
 # %%
@@ -612,7 +644,7 @@ report.table(table.round(3), "li_gain_at_equal_loss", caption=f"Against {method}
 # ## Which choices show the effect?
 #
 # A verdict on our recipe need not be a verdict on the authors'. With `map_choices`, which the `laptop` profile sets, we
-# change one open choice at a time and measure the gain in clean training loss again, by the same rule. We do so at the
+# change one open choice at a time and measure the gain in clean loss again, by the same rule. We do so at the
 # narrowest of all our widths, where runs are cheap, and for the three attacks of Figure 2.
 #
 # The last two variants, marked with a star, leave the paper's protocol. A learning rate 100 times larger stands in for
@@ -632,36 +664,36 @@ variants = [study, *(replace(study, name=name, **change) for name, change in cha
 # %%
 def map_rows(mapped):
     """For each variant, attack and seed: the gain, the verdict on it, and where the two runs ended."""
-    for variant, own in mapped.groupby("study", sort=False):
+    for variant, own in mapped.groupby(mapped.study.replace("as above", "no change"), sort=False):
         gain = late_gains(own, "train_loss").droplevel("width")
         final = own[own.step == own.step.max()].set_index(["method", "seed"]).sort_index()
         for method in own.method.unique()[1:]:
             verdict = {1: "ahead", 0: "unclear", -1: "behind"}[sign(gain[method])]
             verdict = "diverged" if gain[method].isna().any() else verdict
             columns = {"variant": variant, "attack": method, "outcome": verdict, "gain": gain[method]}
-            ends = {"final loss, clean": final.train_loss["clean"], "final loss, adversarial": final.train_loss[method]}
+            final_loss = final.train_loss
+            ends = {"final loss, benign": final_loss["clean"], "final loss, adversarial": final_loss[method]}
             yield pd.DataFrame({**columns, **ends, "reach": final.reach[method]}).reset_index()
 
 
 # %%
 def draw_map(rows):
-    fig, axes = plt.subplots(1, rows.attack.nunique(), figsize=(10, 4.2), sharex=True, sharey=True)
+    fig, axes = plt.subplots(1, rows.attack.nunique(), figsize=(9, 4.2), sharex=True, sharey=True)
     names = list(rows.variant.unique())
     marks = {"ahead": (draw.COLOURS["adversarial"], ">"), "behind": (draw.COLOURS["benign"], "<")}
     marks |= {"unclear": (draw.COLOURS["guide"], "o"), "diverged": (draw.COLOURS["bound"], "x")}
     for ax, (method, here) in zip(axes, rows.groupby("attack", sort=False), strict=True):
-        ax.axvspan(-0.01, 0.01, color=draw.COLOURS["guide"], alpha=0.15, lw=0)
+        ax.axvline(0, color=draw.COLOURS["guide"], lw=0.8)
         for verdict, (colour, marker) in marks.items():
             points = here[here.outcome == verdict]
             level = [names.index(variant) for variant in points.variant]
             ax.plot(points.gain.fillna(0), level, marker, color=colour, alpha=0.75, label=verdict)
-        ax.set_xscale("symlog", linthresh=0.01, linscale=0.5)
-        ax.set_xticks([-1, -0.1, 0, 0.1, 1], ["−1", "−0.1", "0", "0.1", "1"])
-        ax.set(title=method, xlabel="gain G in clean training loss")
+        ax.set(title=name_of(method), xlabel="gain in clean loss")
         ax.grid(axis="y", alpha=0.4)
     axes[0].set_yticks(range(len(names)), names)
     axes[0].invert_yaxis()
-    fig.legend(*axes[0].get_legend_handles_labels(), loc="outside upper center", ncols=4)
+    title = "Compared with benign training, adversarial training is"
+    fig.legend(*axes[0].get_legend_handles_labels(), loc="outside upper center", ncols=4, title=title)
     return fig
 
 
@@ -670,10 +702,12 @@ if map_choices:
     mapped = report.grid("choices", outcome, variants, width=all_widths[:1], method=["clean", *figure_2_attacks])
     rows = pd.concat(map_rows(mapped))
     caption = f"Width {all_widths[0]}; one change at a time (* leaves the paper's protocol) from: {about}"
-    key = "One mark for each seed. No gain inside the shaded band counts; outside it the axis is logarithmic."
-    report.figure(draw_map(rows), "li_open_choices", rows, caption=f"{key} {caption}", paper="")
+    shows = "Whether adversarial training lowers a network's clean loss faster than benign training, "
+    shows += "when we change one choice of our recipe at a time."
+    key = f"{GAIN} Each mark is a seed."
+    report.figure(draw_map(rows), "li_open_choices", rows, shows=shows, caption=f"{key} {caption}", paper="")
     groups = rows.groupby(["variant", "attack", "outcome"], sort=False)
-    table = groups[["final loss, clean", "final loss, adversarial", "reach"]].agg(lambda v: v.mean(skipna=False))
+    table = groups[["final loss, benign", "final loss, adversarial", "reach"]].agg(lambda v: v.mean(skipna=False))
     table.insert(0, "gain: mean [least, greatest]", groups.gain.agg(describe))
     print(report.table(table.round(4), "li_open_choices", caption=caption).to_string())
 else:
@@ -694,20 +728,21 @@ else:
 # ## The published run
 #
 # This is the same notebook at the `laptop` profile: all the official 2s and 9s, for two epochs. At the paper's widths
-# each attack of Figure 2 is clearly ahead of clean training, wherever we ran it. So the lag of a narrow network says
-# nothing about the paper's.
+# adversarial training is clearly ahead of benign training, for each attack of Figure 2 wherever we ran it. So the lag
+# of a narrow network says nothing about networks as wide as the paper's.
 #
 # The second finding holds for the $\ell_\infty$ attack. Its gain $G$ is about the same at 4,096 and 16,384, and under
-# half as large at 65,536. There, clean training is even slightly ahead in accuracy. We let that width into the verdict
-# after we had seen its first seed, and before the other two ran. The plain *difference* of the losses narrows steadily,
-# as the paper describes. The $\ell_2$ attacks stop at 16,384, and their small gains show no clear trend.
+# half as large at 65,536. There, benign training is even slightly ahead in accuracy. We decided to count width 65,536
+# in the verdict after we had seen its first seed, and before the other two seeds ran. $G$ measures the ratio of the two
+# losses. Their *difference* narrows steadily with width, as the paper describes. We ran the $\ell_2$ attacks only up to
+# width 16,384, and their small gains show no clear trend.
 #
 # Against the third finding, a larger radius shrinks the gain at both widths where we vary it.
 #
 # **The narrowing follows the speed of training.** At each width the $\ell_\infty$ gain peaks and then shrinks, as if
-# the pull towards zero were winning. From the narrowest width to the widest, clean training reaches a loss of 0.25
-# after 177, 49 and 12 updates, and the gain there is 0.26, 0.32 and 0.31. So the widest network is no less ahead at
-# that loss: it is further past its peak when we judge.
+# the pull towards zero were winning. At the widths 4,096, 16,384 and 65,536, benign training reaches a loss of 0.25
+# after 177, 49 and 12 updates. The gain at that loss is 0.26, 0.32 and 0.31, so it is no smaller in the widest network.
+# That network's gain is only further past its peak in the second half of training, where we judge.
 # This is not the late speed-up of the linear theory, and a verdict can depend on when training stops.
 
 # %%
@@ -722,8 +757,9 @@ show_published("07_mnist_networks", *shown, drawn=figure)
 #   one. This is by far the largest gain in the map. Standardising both shrinks the radius relative to the digits and
 #   makes all training faster, and the map does not tell the two apart.
 # - **tanh shows a small gain** under the normalised $\ell_2$ attack, and removes the lag under $\ell_\infty$.
-# - **The exponential loss and the other initialisations do not show it**, and with the mean the network barely moves.
+# - **The exponential loss and the other initialisations do not show the effect.**
+# - **With the mean of a batch's losses** in place of their sum, the network barely moves.
 # - **Training for longer does not help.** The $\ell_\infty$ lag grows, with more epochs or a larger learning rate.
-# - **An $\ell_2$ attack that does reach its radius** falls behind clean training, as the $\ell_\infty$ attack does.
+# - **An $\ell_2$ attack that does reach its radius** falls behind benign training, as the $\ell_\infty$ attack does.
 #
 # The raw $\ell_2$ attack is clearly ahead in no variant.
