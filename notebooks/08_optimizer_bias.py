@@ -23,9 +23,9 @@
 # ([arXiv 2406.04981](https://arxiv.org/abs/2406.04981)). They find where each optimizer ends, and that gradient
 # descent's bias can cost much robustness on new data. We could read only parts of their paper, so our sizes differ, and
 # no verdict here is on their claims. Before them, Faghri et al. ([arXiv 2102.08868](https://arxiv.org/abs/2102.08868))
-# showed that even in clean training the optimizer decides which attack a linear model resists. And Lyu and Zhu
-# ([ICLR 2022](https://openreview.net/forum?id=l8It-0lE5e7)) derive the bias of adversarial training for deep
-# networks whose outputs scale with their weights. Of those two papers we have read the abstracts.
+# showed that the optimizer decides which attack a linear model resists even in benign training, which uses no attack.
+# And Lyu and Zhu ([ICLR 2022](https://openreview.net/forum?id=l8It-0lE5e7)) derive the bias of adversarial training for
+# deep networks whose outputs scale with their weights. Of those two papers we have read the abstracts.
 
 # %%
 from __future__ import annotations
@@ -131,8 +131,9 @@ def limit(X, y, c, r):
 
 
 # %% [markdown]
-# The table gives each descent's margin in each norm, as a share of the widest. A share approaches 1 only as fast as the
-# logarithm of the steps grows, but each column is largest on the diagonal already.
+# The table gives each descent's margin in each norm, as a share of the widest margin in that norm. A descent's share in
+# its own norm approaches 1, but only as fast as the logarithm of the steps grows. Even so, each norm's largest share
+# already belongs to that norm's own descent.
 
 # %% tags=["nbval-ignore-output"]
 X, y = draw_data("sparse", samples, seed=0)
@@ -176,8 +177,10 @@ print(f"Robust test error: {exact:.1f}% by the formula, and {attacked:.1f}% unde
 # ## Every case
 #
 # From the main case we vary the number of samples, and then the radius. A run `fits` if no attack flips any of its
-# training samples. Beside each run's `error` stands that of its limit. The main case also gets a control, which we
-# added after the first run: the `gain` over the same descent on clean samples, under the same attack in testing.
+# training samples. Beside each run's `error` stands the error of its limit.
+#
+# The main case also gets a control, which we added after the first run. We repeat each descent with benign training,
+# and test it under the same attack. The `gain` is the error after benign training less that after adversarial training.
 
 
 # %%
@@ -211,9 +214,16 @@ about = (
 
 
 # %%
+COLOURS = {
+    "gradient": draw.COLOURS["linearized"],
+    "sign": draw.norm_colour(math.inf),
+    "coordinate": draw.norm_colour(1),
+}
+
+
 def draw_sweep(ax, rows, across, teacher):
     for descent, own in rows.groupby("descent", sort=False):
-        colour, x = draw.norm_colour(NORMS[descent]), own[across]
+        colour, x = COLOURS[descent], own[across]
         ax.plot(x, own.error, "o-", ms=3.5, color=colour, label=f"{descent} descent")
         ax.fill_between(x, own.error - own["error ±"], own.error + own["error ±"], color=colour, alpha=0.2, lw=0)
         ax.plot(x, own.error.where(own["share that fits"] < 0.5), "o", ms=5, color=colour, mfc="white", zorder=3)
@@ -235,8 +245,10 @@ for (left, right), (teacher, rows) in zip(axes, means.groupby("teacher", sort=Fa
     right.set(title=f"{teacher} teacher, {samples} samples")
 left.set(xlabel="training samples"), right.set(xlabel="radius of the adversary")
 fig.legend(*left.get_legend_handles_labels(), loc="outside upper center", ncols=5)
-shows = "Exact robust test error of three descents. At a hollow point most runs do not fit. Bands are 95% intervals."
-report.figure(fig, "optimizer_bias", means.round(3), caption=f"{shows} {about}")
+shows = "A linear classifier's exact error on new, attacked samples after adversarial training by three optimizers, "
+shows += "when the labels depend on few features (top) or on all (bottom)."
+key = "At a hollow point, most runs do not fit their attacked training samples. Bands are 95% intervals."
+report.figure(fig, "optimizer_bias", means.round(3), shows=shows, caption=f"{key} {about}")
 
 # %% tags=["nbval-ignore-output"]
 main = means[(means.samples == samples) & (means.radius == c)].drop(columns=["samples", "radius"])
@@ -250,14 +262,14 @@ report.table(main.set_index(["teacher", "descent"]).round(2), "optimizer_bias", 
 # Coordinate descent keeps its weight on few features, as that teacher does, and errs least. With the dense teacher the
 # order reverses as the radius grows: gradient descent leads at small radii, and coordinate descent at large ones.
 #
-# An error can exceed 50%, since a sample near the boundary is lost on either side of it. And at a large radius the
-# dense teacher is beaten by its students, because it spreads its weight the most.
+# An error can exceed 50%, since the adversary flips a sample near the boundary whichever side it lies on. And at a
+# large radius the trained classifiers beat the dense teacher itself, because the teacher spreads its weight the most.
 #
 # ## Verdicts
 #
 # We wrote three hypotheses before the run, the first of them after one trial. Each says that some differences in error
-# are positive, paired by data set. It is `supported` if all their 95% intervals lie above zero, and `not supported` if
-# one lies below.
+# are positive. A difference compares runs on the same data set. A hypothesis is `supported` if the 95% intervals of all
+# its differences lie above zero, and `not supported` if one lies below.
 
 
 # %% tags=["nbval-ignore-output"]

@@ -183,9 +183,9 @@ def factor(K):
 
 
 # %% [markdown]
-# Theorem 3.1 wants $c$ below $\gamma$, a first step of size 1, and then small steps. Gradient descent, the case
-# $c = 0$, and GDAT each take the largest step that it allows, which favours gradient descent. A third, *bold* run
-# leaves the hypotheses, as the paper's own Figure 1a does.
+# Theorem 3.1 wants $c$ below $\gamma$, a first step of size 1, and then small steps. We compare GDAT with gradient
+# descent at $c = 0$, which is benign training. Each takes the largest step that the theorem allows, and that favours
+# gradient descent. A third, *bold* run takes larger steps than the theorem allows, as the paper's own Figure 1a does.
 
 # %%
 METHODS = {"gradient descent": 0, "GDAT": c_fraction, "bold GDAT": bold_c_fraction}
@@ -238,11 +238,15 @@ fig, (left, right) = plt.subplots(1, 2, figsize=(8.5, 3.3))
 shown = descents[descents.t.isin([*li.log_spaced(gdat_steps, 150), gdat_steps])]
 colours = [draw.COLOURS[name] for name in ("benign", "adversarial", "adversarial")]
 look = {"hue": "method", "style": "method", "palette": colours, "dashes": ["", "", (1, 1)]}
-band(shown, x="t", y="angle", ax=left, legend=False, **look).set(ylabel="angle to $u$ (degrees)", ylim=(0, None))
+look |= {"hue_order": list(METHODS), "style_order": list(METHODS)}
+band(shown, x="t", y="angle", ax=left, legend=False, **look)
+left.set(ylabel="angle to the max-margin\nclassifier (degrees)", ylim=(0, None))
 band(shown, x="t", y="log10 L", ax=right, **look).set(ylabel=r"clean loss, $\log_{10} L$")
 plt.setp([left, right], xscale="log", xlabel="iteration $t$")
 setup = f"{FEATURES} γ = {spread(descents.groupby('seed')['γ'].first())}. GDAT: c = {c_fraction:g}γ; "
-report.figure(fig, "wide_gdat", shown, caption=f"{setup}bold GDAT: c = {bold_c_fraction:g}γ, steps of 1.")
+shows = "How fast benign training (gradient descent) and adversarial training (GDAT) on a network's tangent features "
+shows += "approach the classifier of widest margin, and lower the clean loss."
+report.figure(fig, "wide_gdat", shown, shows=shows, caption=f"{setup}bold GDAT: c = {bold_c_fraction:g}γ, steps of 1.")
 
 # %% [markdown]
 # This is the picture of [the four points in the plane](03_l2_speedup.ipynb) again. GDAT starts behind, as its steps are
@@ -250,8 +254,8 @@ report.figure(fig, "wide_gdat", shown, caption=f"{setup}bold GDAT: c = {bold_c_f
 # shrinks only like $1/\log t$, so not even the bold run arrives.
 #
 # **Our rule.** GDAT turns towards $u$ if, in both runs and for every seed, the angle at least halves from the first
-# step to the last, and still falls over the last decade. It does not if some angle rises over that decade. A radius at
-# or above the margin decides nothing.
+# step to the last, and still falls from a tenth of the run to its end. GDAT does not turn if some angle rises over that
+# stretch. A radius at or above the margin decides nothing.
 
 # %%
 angles = descents.pivot(index=["method", "seed"], columns="t", values="angle").drop("gradient descent")
@@ -264,7 +268,8 @@ conclude("Extension: tangent features", claim, below and turns, below and any(la
 
 # %% [markdown]
 # **Our rule.** For the speed-up we ask how many times sooner GDAT reaches gradient descent's final clean loss, or its
-# final angle. It is supported if that is 2 or more for every seed, and not if it is 1 or less for every seed.
+# final angle. The speed-up is supported if that factor is 2 or more for every seed, and not supported if it is 1 or
+# less for every seed.
 
 # %%
 for measure, what in {"log10 L": "clean loss", "angle": "angle to the max-margin classifier"}.items():
@@ -288,9 +293,9 @@ for measure, what in {"log10 L": "clean loss", "angle": "angle to the max-margin
 #   u_\varepsilon = \arg\max_{\|\theta\| = 1}\ \min_i \min_{\|\delta\| \le \varepsilon}\ y_i\, \varphi(x_i + \delta)
 #   \cdot \theta.$$
 #
-# The first is GDAT's limit, whatever $c$ is. If the features were the pixels, the second would be the same. Each is a
-# sum $\theta = \sum_i \alpha_i\, \varphi(x_i)$. A digit's *score* is $y\, \varphi(x) \cdot \theta$, and projected
-# gradient descent (PGD) looks for the lowest one in its input ball.
+# The classifier $u$ is GDAT's limit, whatever $c$ is. If the features were the pixels, $u_\varepsilon$ would equal $u$.
+# Each classifier is a sum $\theta = \sum_i \alpha_i\, \varphi(x_i)$. A digit's *score* is
+# $y\, \varphi(x) \cdot \theta$, and projected gradient descent (PGD) looks for the lowest score in its input ball.
 
 
 # %%
@@ -316,8 +321,9 @@ def attack(w0, theta, x, y, eps):
 
 # %% [markdown]
 # We find $u_\varepsilon$ by *cutting planes*: fit the widest margin, attack that classifier, put the attacked digits in
-# place of those with the least weight, and repeat. Each fit is a ceiling on the best margin. A classifier whose margin
-# is $\rho$ times the ceiling is within $\arccos\sqrt\rho$ of $u_\varepsilon$, and we call that angle the *doubt*.
+# place of those with the least weight, and repeat. Each fit sees only some points of the balls, so its margin is a
+# ceiling on the best margin over the whole balls. Say that a classifier's margin under attack is $\rho$ times that
+# ceiling. Then its angle to $u_\varepsilon$ is at most $\arccos\sqrt\rho$, and we call that bound the *doubt*.
 
 
 # %%
@@ -395,22 +401,31 @@ tested = report.grid("tested", accuracy, [study], balls=BALLS, adversary=["pixel
 def draw_attacks(tested):
     fig, axes = plt.subplots(1, 2, figsize=(8.5, 3.3), sharey=True)
     for ax, (adversary, curves) in zip(axes, tested.groupby("adversary"), strict=True):
-        colours = [draw.COLOURS["benign"], draw.COLOURS["adversarial"]]
-        band(curves, x="radius", y="accuracy", hue="balls", palette=colours, legend=ax is axes[0], ax=ax)
+        colours = [draw.COLOURS["centered"], draw.COLOURS["standard"]]
+        look = {
+            "hue": "balls",
+            "hue_order": BALLS,
+            "palette": colours,
+            "marker": "o" if adversary == "pixels" else None,
+        }
+        band(curves, x="radius", y="accuracy", legend=ax is axes[0], ax=ax, **look)
         ax.set(title=f"Attack on the {adversary}", ylabel="test accuracy (%)", ylim=(0, 102))
-    axes[0].set(xlabel=r"$c / \gamma$")
+    axes[0].set(xlabel=r"radius $c$, in units of the margin $\gamma$", xticks=[0, 0.5, 1, 1.5, 2])
     axes[0].legend(title="widest margin on")
-    axes[1].set(xlabel="$ε$ (2-norm of the change in pixels)")
+    axes[1].set(xlabel="radius $ε$ (2-norm of the change in pixels)", xticks=radius * np.arange(4))
     return fig
 
 
 about = f"{FEATURES} Input balls of ℓ2 radius {radius:g}; {rounds} rounds of cutting planes; PGD-{test_attack_steps}."
-report.figure(draw_attacks(tested), "wide_two_balls", tested.drop(columns=["study", "diverged"]), caption=about)
+shows = "Test accuracy of two classifiers under two attacks: one classifier is fitted to withstand changes to a "
+shows += "network's features, and the other to withstand changes to the pixels."
+numbers = tested.drop(columns=["study", "diverged"])
+report.figure(draw_attacks(tested), "wide_two_balls", numbers, shows=shows, caption=about)
 
 # %% [markdown]
-# Each classifier is the more robust against its own adversary. They are tens of degrees apart, and clean digits hide
-# that. So the theorems hold for a centered network, but for an adversary that is not the one we care about.
-# The table adds their margins on the training digits.
+# Each classifier is the more robust against its own adversary. The two are tens of degrees apart, although they label
+# most clean digits alike. So the theorems hold for a centered network, but for an adversary that is not the one we care
+# about. The table adds the two classifiers' margins on the training digits.
 
 
 # %% tags=["nbval-ignore-output"]
@@ -429,10 +444,14 @@ summary = table.groupby("balls").agg(spread).T.rename_axis("measure")
 report.table(summary, "wide_two_balls", caption=f"Mean [least, greatest]. {about}")
 
 # %% [markdown]
-# **Our rules.** The two are the same classifier if, for every seed, their angle plus the doubt is below 5°, and are not
-# if the angle less the doubt is above 5°. They agree in practice if they give the same label to 99% of the test digits,
-# and do not if to fewer, again for every seed. The input balls buy robustness if, at twice the training radius,
-# $u_\varepsilon$ leads by at least one point for every seed, and do not if it leads for none.
+# **Our rules.** Each condition must hold for every seed.
+#
+# - The two are the same classifier if their angle plus the doubt is below 5°. They differ if the angle less the doubt
+#   is above 5°.
+# - They agree in practice if they give the same label to at least 99% of the test digits. They disagree if that share
+#   is lower.
+# - The input balls buy robustness if $u_\varepsilon$ leads by at least one point under PGD at twice the training
+#   radius. They buy none if $u_\varepsilon$ has no lead there.
 
 # %% tags=["nbval-ignore-output"]
 item, evidence = "Extension: two balls", f"angle {spread(apart.angle)}°, doubt {spread(apart.doubt, '.1f')}°"
@@ -453,13 +472,13 @@ conclude(item, claim, lead.round(6) >= 1, lead <= 0, evidence)
 # a smaller share of it. [Notebook 07](07_mnist_networks.ipynb) tests the figure itself.
 #
 # We take that notebook's hidden layer at its start, $H(x) = \mathrm{ReLU}(Wx)$ with weights of variance $2/d$, and find
-# the margin $\gamma_m$ on these features. Repeating every unit four times would double it and change nothing else: the
-# norm of $H$ doubles, and so does the distance that an attack moves it. So we also measure
+# the margin $\gamma_m$ on these features. Repeating every unit four times would double the margin, but make the layer
+# no more robust. The norm of $H$ doubles too, and so does the distance that an attack moves $H$. So we also measure
 #
 # $$\bar\gamma_m = \gamma_m \big/ \max_i \|H(x_i)\|.$$
 #
-# It depends only on the kernel $H(x) \cdot H(x')$ up to scale, whose limit at infinite width comes from the library
-# neural-tangents. Nothing is trained, so the paper's own widths are affordable.
+# This ratio depends only on the kernel $H(x) \cdot H(x')$, and not on its scale. The library neural-tangents gives that
+# kernel's limit at infinite width. Nothing is trained, so the paper's own widths are affordable.
 
 # %%
 stax = li.neural_tangents().stax
@@ -502,19 +521,24 @@ def draw_margins(layers):
         band(finite[finite.raw > 0], y="raw", label=f"{n:,.0f} digits", ax=left, **look)
         band(finite, y="normalised", ax=right, **look)
         limit = right.axhline(rows.normalised[rows.width == np.inf].mean(), color=colour, ls="--", lw=1)
-    band(finite, x="width", y="norm", color=draw.COLOURS["guide"], ls="--", label="largest norm of $H$", ax=left)
-    left.set(xscale="log", yscale="log", xlabel="width $m$", ylabel=r"$\gamma_m$", title="Raw margin")
-    right.set(xscale="log", ylim=(0, None), xlabel="width $m$", ylabel=r"$\bar\gamma_m$", title="Divided by the norm")
+    band(finite, x="width", y="norm", color=draw.COLOURS["guide"], ls="--", label="largest feature norm", ax=left)
+    left.set(yscale="log", ylabel=r"raw margin $\gamma_m$")
+    right.set(ylim=(0, None), ylabel=r"margin over the largest norm, $\bar\gamma_m$")
     left.legend(fontsize="small", loc="lower right")
     right.legend([limit], ["infinite width"], fontsize="small", loc="lower right")
     for ax in (left, right):
         ax.axvspan(4096, 65536, color="0.95", zorder=0)
+        ax.set(xscale="log", xlabel="width $m$")
+        ax.set_xticks(margin_widths, [f"{m:,}" for m in margin_widths])
+        ax.xaxis.minorticks_off()
     return fig
 
 
 UNTRAINED = f"{digits}; seeds {seeds} each draw the weights and up to {max(margin_sizes):,} of the training images."
 untrained = f"{UNTRAINED} Untrained ReLU layers. The paper's widths are shaded."
-report.figure(draw_margins(layers), "wide_hidden_margin", layers, caption=untrained)
+shows = "The margin by which an untrained hidden layer separates two classes of digits at each width: raw (left), "
+shows += "and divided by the length of the layer's features (right)."
+report.figure(draw_margins(layers), "wide_hidden_margin", layers, shows=shows, caption=untrained)
 
 # %% [markdown]
 # Over the paper's widths, which are shaded, the raw margin grows like $\sqrt m$, and so does the norm. Their ratio has
@@ -522,8 +546,8 @@ report.figure(draw_margins(layers), "wide_hidden_margin", layers, caption=untrai
 # longer act like an $m$ times larger learning rate for the output layer, and the paper keeps its rate fixed.
 # [Notebook 07](07_mnist_networks.ipynb) finds that the lead does follow the speed of training.
 #
-# **Our rule.** A margin grows over the paper's widths if it is at least 10% larger at the widest than at the narrowest
-# for every seed, and does not if it gains less for every seed. We judge the largest number of digits. The paper speaks
+# **Our rule.** A margin grows over the paper's widths if, for every seed, it is at least 10% larger at the widest than
+# at the narrowest. It does not grow if every seed gains less. We judge the largest number of digits. The paper speaks
 # of the raw margin. Dividing by the norm is our own question, so that verdict says nothing against the paper.
 
 
@@ -551,17 +575,19 @@ judge_growth("Extension: hidden margin", "normalised", paper="")
 #
 # - The networks have one hidden layer, no biases and random weights, and see few digits of two classes. Loo et al.'s
 #   are deep and trained. The range over a few seeds is no confidence interval.
-# - That adversarial training on the pixels tends to $u_\varepsilon$ is suggested by Li et al.'s theorems, and neither
-#   proved by them nor run here. We tried one width, one radius and the $\ell_2$ norm.
+# - Li et al.'s theorems suggest that adversarial training on the pixels tends to $u_\varepsilon$. They do not prove
+#   that, and we did not run such training. We tried one width, one radius and the $\ell_2$ norm.
 # - PGD may miss the worst input, so its accuracies and margins are upper bounds, and the doubt is not a certificate.
 # - Li et al. state neither their network's activation nor its initialisation.
 #
 # ## The published run
 #
-# This is the same notebook at the `laptop` profile, with more digits. It differs in three verdicts. It leaves open
-# whether GDAT reaches a clean loss much sooner. The doubt is too large there to say that the two kinds of ball lead to
-# different classifiers, and those do label nearly all test digits alike. Each is still the more robust against its own
-# adversary.
+# This is the same notebook at the `laptop` profile, with more digits. Each classifier is still the more robust against
+# its own adversary. But three verdicts differ from those at the defaults:
+#
+# - The run leaves open whether GDAT reaches gradient descent's final clean loss much sooner.
+# - The doubt is too large to say that the two kinds of ball lead to different classifiers.
+# - The two classifiers do give the same label to nearly all clean test digits.
 
 # %%
 show_published("21_wide_networks", "wide_two_balls", "wide_hidden_margin")

@@ -15,9 +15,9 @@
 # # How robust can a linear classifier be on your data?
 #
 # Give this notebook a table with two classes. It finds out whether a hyperplane separates them, and how large a
-# perturbation any hyperplane can withstand. Then it trains one classifier by gradient descent and one by GDAT, the
-# *gradient descent based adversarial training* of [Li et al.](https://arxiv.org/abs/1906.02931), and measures exactly
-# how robust each is.
+# perturbation any hyperplane can withstand. Then it trains two classifiers, and measures exactly how robust each is.
+# One has benign training: gradient descent with no attack. The other has GDAT, the *gradient descent based adversarial
+# training* of [Li et al.](https://arxiv.org/abs/1906.02931)
 #
 # Put your file beside this notebook, set `path` and `label` below and run all cells. Or run it headless:
 #
@@ -240,8 +240,9 @@ widest = {q: solved(advbias.max_margin, X, y, q) if separable else None for q in
 # the ceiling meet the margin.
 #
 # Equal weights give a second radius that matters, $\bar\gamma_q$. With an intercept it is half the distance between
-# the class means. It is the length of the pull that the samples exert on $\theta = 0$, so from $c = \bar\gamma_q$ on,
-# the adversarial loss is least there: training **collapses** to a classifier that ignores its input.
+# the class means. It measures how hard the samples pull the classifier away from $\theta = 0$. From $c = \bar\gamma_q$
+# on, the adversary cancels that pull, and the adversarial loss is least at $\theta = 0$. Training then **collapses** to
+# a classifier that ignores its input, so we call $\bar\gamma_q$ the collapse radius.
 
 
 # %%
@@ -322,9 +323,9 @@ for q in qs:
 #
 # $$A(\theta, b) = \frac1n \sum_i \exp\big(-y_i(\theta \cdot x_i + b) + c\|\theta\|_p\big),$$
 #
-# and $c = 0$ gives the clean loss $L$ and plain gradient descent. The theorems' step sizes are too cautious for real
-# data. All runs share one that suits the curvature of the exponential: `step_size` over the squared length of the
-# longest perturbed sample.
+# and $c = 0$ gives the clean loss $L$ and benign training, which the figures label "gradient descent". The theorems'
+# step sizes are too cautious for real data. All runs share a step size that suits the curvature of the exponential:
+# `step_size` over the squared length of the longest perturbed sample.
 
 # %%
 longest = 1 + max(radius[q] / R * d ** max(0, 1 / 2 - 1 / q) for q in qs)
@@ -338,8 +339,8 @@ def train(c, q):
     return advbias.gdat(X / R, y, c=c / R, q=q, step_size=eta, steps=T, record=record, intercept=intercept)
 
 
-plain = train(0, 2)
-runs = {q: {"gradient descent": plain, "GDAT": train(radius[q], q)} for q in qs}
+benign = train(0, 2)
+runs = {q: {"gradient descent": benign, "GDAT": train(radius[q], q)} for q in qs}
 trained = f"{data} {T:,} steps of size {eta:.3g} in the unit ball."
 print(f"{T:,} steps of size {eta:.3g}, on the data divided by R = {R:.4g}.")
 
@@ -351,7 +352,7 @@ print(f"{T:,} steps of size {eta:.3g}, on the data divided by R = {R:.4g}.")
 for q in qs:
     if svms[q] and (needed := 1 / (eta * svms[q].margin ** 2)) > T:
         advise(f"q = {q:g}: GDAT needs about {needed:.1g} steps to pull ahead. Raise `steps`, or lower the radius.")
-if separable and plain.log_clean_loss[-1] > -np.log(n):
+if separable and benign.log_clean_loss[-1] > -np.log(n):
     advise("Gradient descent has not yet brought the loss below 1/n, which would ensure that it separates the data.")
 
 # %% [markdown]
@@ -384,7 +385,7 @@ STYLES = {
     "robust SVM": {"color": draw.COLOURS["bound"], "linestyle": "--"},
     "max margin": {"color": draw.COLOURS["guide"], "linewidth": 4, "alpha": 0.5, "zorder": 1},
 }
-RADIUS = {"color": draw.COLOURS["adversarial"], "linestyle": ":", "linewidth": 1, "label": "training radius $c$"}
+RADIUS = {"color": draw.COLOURS["bound"], "linestyle": ":", "linewidth": 1, "label": "training radius $c$"}
 
 
 # %%
@@ -393,12 +394,12 @@ def draw_courses(q, left, middle, right):
         left.plot(rows.t, rows["log10 L"], label=name, **STYLES[name])
         middle.plot(rows.t, rows.margin, **STYLES[name])
         right.plot(rows.t, rows["log10 err" if svms[q] else "norm"], **STYLES[name])
-    left.set(xscale="log", ylabel=r"$\log_{10} L$", title=f"{draw.norm_label(q)}: clean loss")
-    middle.set(ylabel=rf"$\min_i \rho_i$ ({units})", title=f"{draw.norm_label(q)}: margin of the iterate")
+    left.set(xscale="log", ylabel=r"$\log_{10}$ of the loss", title=f"{draw.norm_label(q)}: clean loss")
+    middle.set(ylabel=f"margin ({units})", title=f"{draw.norm_label(q)}: the classifier's margin")
     if svms[q]:
-        right.set(ylabel=r"$\log_{10} (1 - \cos)$", title=f"{draw.norm_label(q)}: error to the robust SVM")
+        right.set(ylabel=r"$\log_{10} (1 - \cos)$", title=f"{draw.norm_label(q)}: direction error to the robust SVM")
     else:
-        right.set(ylabel=r"$\|\theta\|_2$", title=f"{draw.norm_label(q)}: length of the iterate")
+        right.set(ylabel=r"$\|\theta\|_2$", title=f"{draw.norm_label(q)}: length of the weights")
 
 
 # %%
@@ -419,7 +420,9 @@ for ax in axes[-1]:
     ax.set_xlabel("iteration $t$")
     ax.xaxis.minorticks_off()
 fig.legend(handles=[*axes[0, 0].lines, *axes[0, 1].lines[2:]], loc="outside upper center", ncols=4)
-report.figure(fig, "own_training", courses, caption=trained)
+shows = "The loss, margin and weights of a linear classifier during benign training (gradient descent) and "
+shows += "adversarial training (GDAT), with one row for each norm of attack."
+report.figure(fig, "own_training", courses, shows=shows, caption=trained)
 
 # %% [markdown]
 # A run is robust on every sample once its margin passes the dotted line. On the irises, GDAT's clean loss falls far
@@ -510,7 +513,9 @@ fig, axes = plt.subplots(1, len(qs), figsize=(4.2 * len(qs) + 2, 3.3), sharey=Tr
 curves = pd.concat(map(draw_accuracy, qs, axes[0]))
 axes[0, 0].set_ylabel("robust accuracy (% of the samples)")
 fig.legend(handles=max((ax.lines for ax in axes[0]), key=len)[:], loc="outside right center")
-report.figure(fig, "own_robust_accuracy", curves, caption=trained)
+shows = "The exact share of the training samples that each linear classifier gets right under every attack, "
+shows += "as the attack's radius grows."
+report.figure(fig, "own_robust_accuracy", curves, shows=shows, caption=trained)
 
 # %% [markdown]
 # On separable data, each curve leaves 100% at its classifier's margin, and the max-margin classifier's does so last.
@@ -519,9 +524,10 @@ report.figure(fig, "own_robust_accuracy", curves, caption=trained)
 #
 # ## Which features does each classifier use?
 #
-# An $\ell_\infty$ adversary moves every feature at once, and charges $c\|\theta\|_1$ for it. A feature that helps by
-# less than it costs is dropped, so that norm favours few features. An $\ell_2$ adversary has no such preference. We
-# scale each classifier to $\|\theta\|_2 = 1$, and show up to ten features with the largest weights.
+# An $\ell_\infty$ adversary moves every feature at once, which lowers each score by $c\|\theta\|_1$. So every weight
+# has a cost, and training drops a feature that helps by less than it costs. That adversary thus favours classifiers
+# with few features. An $\ell_2$ adversary has no such preference. We scale each classifier to $\|\theta\|_2 = 1$, and
+# show up to ten features with the largest weights.
 
 # %%
 weights = pd.DataFrame({"feature": [*table.features, "(intercept)"], "centre": [*centre, 0], "unit": [*unit, 1]})
@@ -550,7 +556,10 @@ names = [name if len(name) <= 32 else f"{name[:20]}…{name[-11:]}" for name in 
 axes[0, 0].set_yticks(range(len(names)), names, parse_math=False)  # A $ in a name is a dollar sign.
 axes[0, 0].invert_yaxis()
 fig.legend(handles=max((ax.containers for ax in axes[0]), key=len), loc="outside right center")
-report.figure(fig, "own_weights", weights, caption=trained)
+shows = (
+    "The weight that each linear classifier gives to the most used features, with one panel for each norm of attack."
+)
+report.figure(fig, "own_weights", weights, shows=shows, caption=trained)
 
 # %% [markdown]
 # A positive weight speaks for the class $+1$. The CSV file saved beside this figure has every weight and the

@@ -180,17 +180,21 @@ def measures(f, params):
 
 by_model = {name: pd.DataFrame(measures(*each) for each in run) for name, run in models.items()}
 curves, (fig, axes) = pd.concat(by_model, names=["model", "epoch"]), plt.subplots(1, 2, figsize=(7.5, 3))
-for ax, measure in zip(axes, curves.columns, strict=True):
+for ax, measure, ylabel in zip(axes, curves.columns, ["effective rank", "alignment with the labels"], strict=True):
     for name, style in zip(models, ["o-", "s--", "^:"], strict=True):
         ax.plot(curves.loc[name, measure], style, color=draw.COLOURS["adversarial"], markersize=4, label=name)
-    ax.set(xlabel="epoch", ylabel=measure)
+    ax.set(xlabel="epoch of adversarial training", ylabel=ylabel)
 fig.legend(*axes[0].get_legend_handles_labels(), loc="outside upper center", ncols=3, handlelength=3)
-report.figure(fig, "own_model_kernels", curves, caption=f"Three networks' kernels on 100 images. {about}")
+shows = "How the tangent kernels of three small networks, each from another JAX library, change during adversarial "
+shows += "training: their effective rank, and their alignment with the labels."
+report.figure(fig, "own_model_kernels", curves, shows=shows, caption=f"Kernels on 100 images. {about}")
 
 # %% [markdown]
-# The curves differ because the architectures do. If a kernel is slow, `kernel_routes` shows why: a large weight on the
-# route `whole` has its full gradient formed for every image. And for more images than a matrix could hold,
-# `ntk_operator` multiplies by the kernel without forming it, which is all that SciPy needs for the top eigenvalues.
+# The curves differ because the architectures do.
+#
+# If a kernel is slow, `kernel_routes` shows how each array of weights is handled. The route `whole` is slow for a
+# large array, because it forms that array's full gradient for every image. For more images than a matrix could hold,
+# `ntk_operator` multiplies by the kernel without forming it. That is all that SciPy needs for the top eigenvalues.
 
 # %% tags=["nbval-ignore-output"]
 print(advbias.kernel_routes(*linen[-1], x))
@@ -205,8 +209,9 @@ print(eigsh(advbias.ntk_operator(*models["NNX"][-1], x), k=3, v0=np.ones(len(x))
 #
 # Here $\lambda$ is `ridge` times the kernel's mean diagonal. JAX can differentiate both `empirical_ntk` and
 # `kernel_predict`, so PGD attacks $h$ as it does any model (Tsilivis and Kempe,
-# [arXiv 2210.05577](https://arxiv.org/abs/2210.05577)). Its outputs are no logits, so PGD climbs the lead of the best
-# wrong one over the true one. We set that beside examples that the same attack makes on the network.
+# [arXiv 2210.05577](https://arxiv.org/abs/2210.05577)). The outputs of $h$ are not logits, so PGD climbs another
+# loss: the lead of the best wrong class over the true class. For comparison, we also show $h$ the examples that the
+# same attack makes on the network.
 
 
 # %% tags=["nbval-ignore-output"]
@@ -224,7 +229,7 @@ def predictor(images):
 
 
 sources = {"PGD on the network": partial(*models["NNX"][-1]), "PGD on the predictor": predictor}
-shown = {"none": x_test} | {name: test_attack(source, x_test, y_test) for name, source in sources.items()}
+shown = {"no attack": x_test} | {name: test_attack(source, x_test, y_test) for name, source in sources.items()}
 accuracy = pd.Series({name: 100 * np.mean(predictor(each).argmax(axis=1) == y_test) for name, each in shown.items()})
 caption = f"The NNX network's kernel predictor, fitted to 512 images, under PGD-{audit_steps}. {about}"
 report.table(accuracy.round(1).rename_axis("attack").to_frame("accuracy (%)"), "own_model_predictor", caption=caption)
@@ -237,12 +242,14 @@ report.table(accuracy.round(1).rename_axis("attack").to_frame("accuracy (%)"), "
 # ## A centered model, and its audit
 #
 # `centered(f, anchor)` is the model $J(x)(\theta - \theta_0)$, where $J$ is the Jacobian of `f` at the anchor
-# $\theta_0$. It keeps the anchor's kernel however long it trains, and the same `train` serves. We call it the *child*
-# of that *parent* network.
+# $\theta_0$. It keeps the anchor's kernel however long it trains, and the same `train` serves. We call the centered
+# model the *child* of that *parent* network. Here each parent had adversarial training, and its child has benign
+# training, with no attack.
 #
 # `robust_accuracy` runs [several attacks](../docs/audit.md), and counts an image only if it survives them all. But a
-# centered ReLU model jumps where its gradient does not look ([notebook 20](20_robustness_audit.ipynb)). So always pass
-# `surrogates`, whose gradients the attacks follow too. The two below need no change to your model.
+# centered ReLU model has jumps that its gradient does not show, so the gradient misleads the attacks. That is *gradient
+# masking* ([notebook 20](20_robustness_audit.ipynb)). So always pass `surrogates`: similar models, whose gradients the
+# attacks follow too. The two surrogates below need no change to your model.
 
 
 # %% tags=["nbval-ignore-output"]
@@ -252,11 +259,12 @@ def audited_child(f, anchor):
     guides = {"parent": partial(f, anchor), "difference": partial(advbias.centered_surrogate(f, anchor, 0.3), params)}
     with warnings.catch_warnings(action="ignore", category=advbias.GradientMaskingWarning):
         audit = advbias.robust_accuracy(partial(g, params), x_test, y_test, surrogates=guides, restarts=1, **options)
-    return {"clean": audit.clean, **audit.per_attack, "worst case": audit.worst_case}
+    return {"no attack": audit.clean, **audit.per_attack, "worst case": audit.worst_case}
 
 
 table = 100 * pd.DataFrame({name: audited_child(*run[-1]) for name, run in models.items()})
-caption = f"Centered children, trained on clean images. Audit: {audit_steps} steps a run, {queries} queries. {about}"
+caption = "The adversarial parents' centered children, after benign training. "
+caption += f"Audit: {audit_steps} steps a run, {queries} queries. {about}"
 report.table(table.round(1).rename_axis("accuracy (%)"), "own_model_audit", caption=caption)
 
 # %% [markdown]

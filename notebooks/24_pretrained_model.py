@@ -14,12 +14,13 @@
 # %% [markdown]
 # # Does a pretrained network's kernel know more than its features?
 #
-# There are two cheap ways to teach a pretrained network a new task. A *linear probe* freezes it, and fits a new last
+# There are two cheap ways to teach a pretrained network a new task. A *probe* freezes the network, and fits a new last
 # layer to its features. *Linearized fine-tuning* lets every weight move, to first order, and that is regression with
 # the tangent kernel. The kernel holds the features and the gradients of all the layers below them. Is that any help?
 #
 # We take `timm/resnet18.a1_in1k`, a ResNet-18 that the timm project trained on ImageNet, and give it a few hundred
-# labelled images of CIFAR-10. In our run the gradients are no help, and `wrt` shows what each layer adds.
+# labelled images of CIFAR-10. In our run the gradients are no help. To see why, we split the kernel into a term for
+# each part of the network.
 #
 # **The defaults download nothing.** They run a tiny *stand-in* with random weights on MNIST, which shows the steps and
 # gets no verdict. The published run at the end has the real network. To repeat it, run
@@ -211,7 +212,7 @@ def task(rng):
 # $$K(x, x') = \underbrace{\varphi(x) \cdot \varphi(x')}_{\text{head}}
 #   + \sum_{\text{stages } s} \nabla_{w_s} f(x) \cdot \nabla_{w_s} f(x').$$
 #
-# The head's term is the linear probe's whole kernel. `wrt` picks the weights of one term, by a boolean for each array.
+# The head's term is the probe's whole kernel. `wrt` picks the weights of one term, by a boolean for each array.
 # Batch norm's statistics belong to no term, and the first convolution counts with the first stage.
 
 
@@ -251,8 +252,9 @@ def case(seed):
 
 
 # %% [markdown]
-# Each case is checked on two images. The head's term must be the product of the features, and the sum of the terms
-# that of explicit gradients. The tolerance allows for a ReLU that rounding puts on the other side of zero.
+# Each case is checked on two images. The head's term must equal the inner product of the features. The sum of all terms
+# must equal the inner product of explicit gradients. The tolerance allows for a ReLU that rounding puts on the other
+# side of zero.
 
 
 # %%
@@ -319,20 +321,24 @@ runs = pd.DataFrame([row for seed in seeds for row in rows(seed)])
 # %%
 fig, (left, right) = plt.subplots(1, 2, figsize=(9.5, 3.2), width_ratios=[3, 2])
 colours = dict.fromkeys(runs.kernel, draw.COLOURS["guide"])
-colours |= {"head": draw.shades(2)[0], "whole": draw.COLOURS["centered"], "untrained": "0.8"}
+colours |= {"head": draw.COLOURS["standard"], "whole": draw.COLOURS["centered"], "untrained": "0.8"}
 for ax, measure, shown in ((left, "accuracy", runs), (right, "share of the trace", runs[runs.kernel.isin(PARTS)])):
     sns.barplot(shown, x="kernel", y=measure, hue="kernel", palette=colours, saturation=1, errorbar=None, ax=ax)
     sns.stripplot(shown, x="kernel", y=measure, color="black", size=3, jitter=False, ax=ax)
+    labels = [name.replace("head", "head\n(the probe)") for name in shown.kernel.unique()]
+    ax.set_xticks(range(len(labels)), labels)
 left.axhline(100 / images.classes, color=draw.COLOURS["bound"], linestyle="--", linewidth=1)
 left.set(ylabel="test accuracy (%)", title="What each kernel predicts")
 right.set(ylabel="share of the trace (%)", title="How large each term is")
 fig.suptitle("" if is_real else "Stand-in with random weights: no result")
 about = f"{caption} Bars are means, dots are seeds, and the dashed line is chance."
-report.figure(fig, "pretrained_kernel", runs.drop(columns="scores"), caption=about)
+shows = "How well each part of a network's tangent kernel predicts the labels of a new task (left), "
+shows += "and how much of the whole kernel each part makes up (right)."
+report.figure(fig, "pretrained_kernel", runs.drop(columns="scores"), shows=shows, caption=about)
 
 
 # %% [markdown]
-# On the left, compare `whole` with `head`, the linear probe, and with `untrained`, the control's whole kernel. The
+# On the left, compare `whole` with `head`, the probe, and with `untrained`, the control's whole kernel. The
 # right shows what makes up the whole: a term that predicts well has little say if it is small.
 
 
@@ -365,9 +371,9 @@ else:
 # says `inconclusive`, but it leaves no room for a lead that would matter. Pretraining itself helps a great deal: the
 # untrained network's kernel gets about half as many images right.
 #
-# The parts suggest why. The later a stage, the better its term predicts, and the last is level with the features. But
-# the sizes run the other way: the first stage, which predicts worst, makes up over half of the trace. So with a
-# pretrained model of your own, look at the parts before you trust their sum.
+# The parts suggest why the whole kernel is behind. The later a stage, the better its term predicts, and the last stage
+# is level with the features. But the sizes run the other way: the first stage, which predicts worst, makes up over half
+# of the trace. So with a pretrained model of your own, look at the parts before you trust their sum.
 
 # %%
 show_published("24_pretrained_model", "pretrained_kernel", setting="cifar10")

@@ -18,8 +18,9 @@
 # does not show, so projected gradient descent (PGD) reports robustness that is not there. But a wider network has
 # smaller jumps, and an infinitely wide one has none. So is masking only a fault of narrow networks?
 #
-# We ask this where the infinite limit is known exactly: of fully connected networks at their random start, on MNIST.
+# We take fully connected networks at their random start, on MNIST, because their infinite limit is known exactly.
 # For each width we measure the **gap**: the accuracy under PGD, less the accuracy in the worst case over more attacks.
+# In the published run the gap is still large at width 2,048, and closes only in the infinite limit.
 
 # %%
 from __future__ import annotations
@@ -203,7 +204,8 @@ def coefficients(K, y):
 # %% [markdown]
 # For a finite network that is the centered model $J(x)\,\Delta$, with $J$ the Jacobian in the weights and
 # $\Delta = J(X)^\top \alpha$. Each fit also gives a **guide**: the same function, with a gradient that sees the gates.
-# In the limit that is the true gradient. A finite network has notebook 20's *soft gates*.
+# The limit's guide has the true gradient. A finite network's guide has notebook 20's *soft gates*, which are
+# differentiated as if each switch were a sigmoid.
 
 
 # %%
@@ -222,9 +224,9 @@ def fit_limit(x, y):
 change_of_weights = jax.jit(jax.grad(lambda weights, x, alpha: f(weights, x) @ alpha))
 
 # %% [markdown]
-# We fit the clean digits, and then train against PGD in rounds. It attacks each training digit along the model's own
-# gradient, and the model is fitted again, to all that it has seen so far. From a random start, PGD takes $n$ steps of
-# size $2\varepsilon/n$, as in Loo et al.
+# We fit the clean digits, and then train against PGD in rounds. In a round, PGD attacks each training digit along the
+# model's own gradient. The model is then fitted again, to all the clean and attacked digits so far. From a random
+# start, PGD takes $n$ steps of size $2\varepsilon/n$, as in Loo et al.
 
 
 # %%
@@ -305,20 +307,24 @@ table = means.round(1).assign(gap=[f"{each.mean:.1f} ± {each.margin:.1f}" for e
 report.table(table.rename(NAMES), "width_gaps", caption=f"{caption} Means in percent, and the gap's 95% interval.")
 
 # %%
-MEASURES = {"clean": ("no attack", "0.8"), "PGD": ("PGD on the model's own gradient", draw.COLOURS["guide"])}
-MEASURES["worst"] = "worst case over all attacks", draw.COLOURS["surrogate"]
+MEASURES = {"clean": ("no attack", draw.COLOURS["clean"]), "PGD": ("PGD", draw.COLOURS["pgd"])}
+MEASURES["worst"] = "worst case", draw.COLOURS["surrogate"]
 places = np.append(np.log2(WIDTHS[:-1]), np.log2(WIDTHS[-2]) + 2.5)
 
 # %%
 fig, ax = plt.subplots(figsize=(6.5, 3.6))
-ax.fill_between(places, means.worst, means.PGD, color=draw.COLOURS["surrogate"], alpha=0.12, lw=0, label="the gap")
 for measure, (label, colour) in MEASURES.items():
     ax.plot(places[:-1], means[measure].iloc[:-1], color=colour, label=label)
     ax.plot(places[-2:], means[measure].iloc[-2:], color=colour, linestyle=":")
     ax.plot(places, accuracies[measure].unstack("seed"), ".", color=colour, markersize=5, clip_on=False)
+ax.fill_between(places, means.worst, means.PGD, color=draw.COLOURS["surrogate"], alpha=0.12, lw=0, label="the gap")
 ax.set(xticks=places, xticklabels=NAMES.values(), xlabel="width", ylabel="test accuracy (%)", ylim=(0, 100))
-fig.legend(loc="outside upper center", ncols=2)
-report.figure(fig, "width_gaps", accuracies.round(4), caption=f"{caption} Lines are means, and dots are seeds.")
+fig.legend(loc="outside upper center", ncols=4)
+shows = "Accuracy of centered networks under the PGD attack and in the worst case over more attacks, at each width "
+shows += "up to infinity; the gap is robustness that PGD overstates."
+report.figure(
+    fig, "width_gaps", accuracies.round(4), shows=shows, caption=f"{caption} Lines are means, and dots are seeds."
+)
 
 # %% [markdown]
 # At the defaults, PGD finds both finite networks partly robust, and the other attacks leave them little. In the limit
@@ -327,9 +333,9 @@ report.figure(fig, "width_gaps", accuracies.round(4), caption=f"{caption} Lines 
 # ## Verdicts
 #
 # We fixed two hypotheses before the published run. Masking **fades** if the narrowest network has a larger gap than the
-# widest finite one. It **remains** there if that one has a larger gap than the limit. Each is `supported` if the 95%
-# interval of the difference lies above zero, and `not supported` if it lies below. A verdict needs three seeds, and
-# the defaults have one.
+# widest finite network. Masking **remains** if the widest finite network has a larger gap than the limit. A hypothesis
+# is `supported` if the 95% interval of the difference lies above zero, and `not supported` if it lies below. A verdict
+# needs three seeds, and the defaults have one.
 
 # %% tags=["nbval-ignore-output"]
 narrowest, widest = min(widths), max(widths)
@@ -341,19 +347,21 @@ for more, less in [(narrowest, widest)] * (narrowest < widest) + [(widest, math.
 # %% [markdown]
 # ## Limits
 #
-# * The worst case is an upper bound, so each gap is a lower bound. The limit's guide is exact, and soft gates are not.
+# * A stronger attack could lower the worst case, so each gap is a lower bound. That matters more for the finite
+#   networks: the limit's guide has the exact gradient, and their soft gates do not.
 # * We chose the radius in a small trial. At MNIST's usual 0.1, PGD alone left the finite networks next to nothing, so
 #   there was no room for a gap.
 # * These kernels are random and fully connected. Loo et al.'s are trained and convolutional, and a width here does not
 #   translate into one there. [Notebook 25](25_scale.ipynb) widens such a network.
-# * The paper trains by many small steps on the cross-entropy. Our few rounds on the squared loss are the same at every
+# * Loo et al. train by many small steps on the cross-entropy. Our few rounds on the squared loss are the same at every
 #   width, the infinite one included, but give a model less time to learn to mislead PGD.
 #
 # ## The published run
 #
 # This is the same notebook at the `laptop` profile. The worst case that our attacks find rises with the width.
 # But so does the accuracy under PGD, and at width 2,048 the gap is still as large as at 32. Only in the limit is it
-# gone. The limit's gradient is blind too, so this points to the finite network's jumps as the cause.
+# gone. PGD follows a blind gradient in the limit too, so blindness alone does not open the gap. That points to the
+# finite networks' jumps as the cause.
 #
 # The gap does shrink from width 128 on, and our first hypothesis misses that. At width 32 the worst case is already
 # near zero, so the gap there cannot be larger than PGD's low accuracy.

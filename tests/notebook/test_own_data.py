@@ -19,7 +19,7 @@ def test_running_again_from_the_standardising_cell_saves_the_same_classifiers(tm
     monkeypatch.chdir(tmp_path / "notebooks")
     pd.DataFrame({"a": X[:, 0], "b": X[:, 1], "y": y}).to_csv("my.csv", index=False)
     saved = []  # Drawing the figures would take most of the time.
-    monkeypatch.setattr(Report, "figure", lambda self, fig, name, numbers, caption: saved.append(numbers))
+    monkeypatch.setattr(Report, "figure", lambda self, fig, name, numbers, shows, caption: saved.append(numbers))
     imports, parameters, *cells = (cell.source for cell in jupytext.read(SCRIPT).cells if cell.cell_type == "code")
     edits = "path, label, standardize, steps, qs = 'my.csv', 'y', True, 100, [1, 1.001]"
     again = next(k for k, cell in enumerate(cells) if "centre, unit =" in cell)
