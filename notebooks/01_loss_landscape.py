@@ -338,7 +338,7 @@ for ax, (share, along) in zip(axes, rays.groupby("c_fraction"), strict=True):
     ax.plot(along.r, along.log_adv_loss, color=RED, label="measured")
     ax.plot(along.r, along.upper, "--", color=GREY, linewidth=1.1, label="upper bound")
     ax.plot(along.r, along.lower, "--", color=BLACK, linewidth=1.1, label="lower bound")
-    ax.set(xlabel="distance r along $u_q$", title=f"radius: {share:g} of the margin")
+    ax.set(xlabel="distance r along $u_q$", title=f"radius / margin = {share:g}")
 axes[0].set_ylabel("log of the adversarial loss")
 axes[0].legend(loc="upper left")
 shows = (

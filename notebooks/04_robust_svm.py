@@ -467,7 +467,8 @@ shows = (
 caption = (
     f"{points}; an attack in the {first_q:g}-norm, with a radius of {first_share:g} of the margin; {steps:,} steps of "
     f"size {step_size:g}. The robust SVM is the widest separator of the balls. Each straight line on the right is the "
-    "normal of the separator of the same style on the left."
+    "normal of the separator of the same style on the left. The path bends until it runs parallel to the black line, "
+    "so its angle approaches the limit only slowly."
 )
 report.figure(fig, "li_robust_svm_gdat", numbers, shows=shows, caption=caption, item="Lemma 3.4")
 

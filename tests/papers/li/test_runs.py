@@ -40,6 +40,7 @@ def execute(monkeypatch, tmp_path, capsys):
     figures, save = {}, writer.Report.figure
 
     def figure(report, fig, name, *args, **options):
+        assert options["shows"].endswith(".") and not re.search(r"[$\\]|\. ", options["shows"])
         figures[name] = fig
         save(report, fig, name, *args, **options)
 
