@@ -24,7 +24,8 @@ MATHJAX = Path(str(metadata.distribution("nbclassic").locate_file("nbclassic/sta
 def shows_a_users_table(notebook: nbformat.NotebookNode) -> bool:
     """Whether a notebook that reads tables was saved with any but the example. Jupyter saves each run in the file."""
     cells = [cell for cell in notebook.cells if cell.cell_type == "code"]
-    code, outputs = "\n".join(cell.source for cell in cells), [each for cell in cells for each in cell.outputs]
+    code = "\n".join(cell.source for cell in cells)
+    outputs: list[nbformat.NotebookNode] = [each for cell in cells for each in cell.outputs]
     if "read_table(" not in code:
         return False
     printed = [each.text for each in outputs if each.get("name") == "stdout"]
