@@ -1,9 +1,6 @@
 """What adversarial training does to the classifier that gradient descent finds.
 
 The names exported here, and by `advbias.notebook` and `advbias.papers`, are the public interface. The rest is internal.
-
-The examples assume `import advbias, jax, optax, jax.numpy as jnp, numpy as np`. Those that need the notebooks' extra
-also assume `import pandas as pd`, `from advbias import notebook` and `from advbias.papers import li, loo`.
 """
 
 from advbias.attacks.audit import robust_accuracy
