@@ -22,7 +22,7 @@ all:
     queries: 1000
     audit_batch: 8
   adversarial_parent: false
-  followed: [best]
+  followed: [headline]
   others: null
   stops: [0.25]
   test_size: 512
@@ -31,7 +31,7 @@ all:
 
 20_robustness_audit:
   <<: *audited
-  best_only: true
+  headline_only: true
   test_size: 100
   audit_batch: 16
 

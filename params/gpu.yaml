@@ -22,7 +22,7 @@ all:
     test_size: 1000
     test_attack_steps: 100
     queries: 1000
-  followed: [best]
+  followed: [headline]
   others: [plain]
   stops: [0.25, 1, 2, 10, 30]
   widths: null
@@ -31,7 +31,7 @@ all:
 
 20_robustness_audit:
   <<: *audited
-  best_only: true
+  headline_only: true
   targets: 9
   queries: 5000
 

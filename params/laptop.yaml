@@ -115,7 +115,7 @@ all:
   seeds: [0, 1, 2]
   train_size: 14976  # Whole batches: a shorter last one would be compiled apart.
   pooling: 1
-  epochs: 4  # For the adversarial parent, this costs about as much as the best recipe's second stage.
+  epochs: 4  # For the adversarial parent, this costs about as much as the headline child's second stage.
   second_epochs: 1.5
   stops: [0.375, 3]
   batch_size: 128
@@ -124,8 +124,8 @@ all:
   test_size: 1024
   test_attack_steps: 20
   queries: 200
-  followed: [best]
-  others: [inherited, plain, best_probe, inherited_probe]
+  followed: [headline]
+  others: [inherited, plain, headline_probe, inherited_probe]
   widths: null
   parent_epochs: null
 

@@ -124,8 +124,8 @@ all:
   targets: 9
   queries: 5000
   difference_steps: [0.03, 0.1, 0.3]
-  followed: [best]
-  others: [inherited, plain, best_probe, inherited_probe]
+  followed: [headline]
+  others: [inherited, plain, headline_probe, inherited_probe]
   widths: null
   parent_epochs: null
 
