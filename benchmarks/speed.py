@@ -6,7 +6,7 @@
 #       format_name: percent
 #       format_version: '1.3'
 #   kernelspec:
-#     display_name: Python 3
+#     display_name: Python 3 (ipykernel)
 #     language: python
 #     name: python3
 # ---
@@ -141,7 +141,7 @@ def resnet(width, kind=loo.ResNet):
 # %% [markdown]
 # ## A step of training, and a step of PGD
 #
-# Loo et al. spend their time on four kinds of step. One is ordinary training, with batch norm in training mode. Another
+# Loo et al. spend their time on four kinds of step. One is benign training, with batch norm in training mode. Another
 # is projected gradient descent (PGD), which attacks an image by small steps up the loss. The other two are the same for
 # a *centered* model $J(x)\,\Delta$, where $J$ is the network's Jacobian in its weights and $\Delta$ is what it learns.
 #

@@ -6,7 +6,7 @@
 #       format_name: percent
 #       format_version: '1.3'
 #   kernelspec:
-#     display_name: Python 3
+#     display_name: Python 3 (ipykernel)
 #     language: python
 #     name: python3
 # ---
@@ -445,7 +445,7 @@ if has_galleries:
 #
 # This is the same notebook at the `laptop` profile, on CIFAR-10. There the adversarial kernel's eigenvectors show broad
 # coloured shapes, where the benign kernel's show finer texture. The attack on the adversarial parent is the
-# smoothest of the three, as the paper says. [The list of items](../docs/items.md) has the galleries, and CIFAR-100.
+# smoothest of the three, as the paper says. [The list of items](../docs/items.md) has the children's examples too.
 
 # %%
-show_published("16_seeing_the_kernel", "loo_eigenvectors", setting="cifar10_eps4of255")
+show_published("16_seeing_the_kernel", "loo_eigenvectors", "loo_examples", setting="cifar10_eps4of255")

@@ -6,7 +6,7 @@
 #       format_name: percent
 #       format_version: '1.3'
 #   kernelspec:
-#     display_name: Python 3
+#     display_name: Python 3 (ipykernel)
 #     language: python
 #     name: python3
 # ---
@@ -635,7 +635,7 @@ if not headline_only:
 def name_of(kernel, training):
     if (kernel, training) in NAMED:
         return NAMED[kernel, training]
-    parent = "untrained network" if kernel == "initial" else f"{kernel} parent"
+    parent = "initial kernel" if kernel == "initial" else f"{kernel} parent"
     return f"{parent}'s child" + ("" if training == "benign" else f", against {training}")
 
 

@@ -66,10 +66,10 @@ def test_no_paper_is_credited_with_a_hypothesis_of_ours():
 
 
 @pytest.mark.parametrize("run", RUNS)
-def test_each_published_picture_has_its_caption_in_its_metadata(run):
+def test_each_published_picture_has_its_sentence_and_its_scale_in_its_metadata(run):
     out = ROOT / "outputs/published" / run
     rows = (row for record in read_records(out) for row in record.artifacts if row["artifact"].endswith(".png"))
-    captions = {out / row["artifact"]: row["data"] for row in rows}
+    captions = {out / row["artifact"]: f"{row['shows']} {row['data']}" for row in rows}
     assert captions and set(captions) == set(out.glob("figures/*.png"))
     for path, caption in captions.items():
         with Image.open(path) as picture:

@@ -139,7 +139,7 @@ def test_change_a_parameter_run_all_move_the_sliders_save_and_reload(lab, page, 
     menu(page, "File", "Save Notebook")
     eventually(page, lambda: in_step(script, line))
     old_line = next(each for each in before.splitlines() if each.startswith("qs: "))
-    after = script.read_text(encoding="utf-8").replace("Python 3 (ipykernel)", "Python 3")  # The kernel's own name.
+    after = script.read_text(encoding="utf-8")
     assert after == before.replace(old_line, line)
     saved = nbformat.read(script.with_suffix(".ipynb"), 4)
     outputs = [output for cell in saved.cells for output in cell.get("outputs", [])]
