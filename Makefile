@@ -45,6 +45,7 @@ site: setup
 	$(BIN)/python docs/site/build.py . docs/site/html
 
 results: setup
+	$(BIN)/python docs/site/picture.py docs/masking.png
 	$(BIN)/python docs/site/findings.py outputs > docs/results.md
 	$(BIN)/python docs/site/items.py outputs > docs/items.md
 

@@ -11,6 +11,7 @@ from pathlib import Path
 import pandas as pd
 import pytest
 from click.testing import CliRunner
+from PIL import Image
 
 from advbias.cli import commands as cli
 
@@ -93,20 +94,17 @@ def anchor(heading):
     return re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-")
 
 
-def test_the_readmes_claims_have_the_numbers_and_verdicts_of_the_sections_that_they_link_to():
-    sections = {anchor(each.partition("\n")[0]): " ".join(each.split()) for each in TEXTS["results.md"].split("\n## ")}
-    rows = re.findall(
-        r"^\| (.*) \| \[(.*)\]\(docs/results.md#(.*?)\) \|(.*)\| \[.*\((.*)\) \|$", TEXTS["README.md"], re.M
-    )
-    assert len(rows) == TEXTS["README.md"].count("docs/results.md#") > 0
-    for says, measured, name, verdict, notebook in rows:
-        numbers = [
-            set(re.findall(r"−?\d+(?:[.,]\d+)*(?: ± [\d.]+\d)?", each))
-            for each in (f"{says} {measured}", sections[name])
-        ]
-        assert set() < numbers[0] <= numbers[1] and notebook in sections[name]
-        words = re.findall(r"(?:not )?(?:reproduced|supported)|inconclusive", verdict)
-        assert all(f"**{each}**" in sections[name] for each in words)
+def test_the_readmes_findings_quote_only_numbers_of_the_results_page():
+    findings = TEXTS["README.md"].partition("## What we found")[2].partition("\n## ")[0]
+    quoted, computed = (set(re.findall(r"\d+(?:[.,/]\d+)+|\d\d+", each)) for each in (findings, TEXTS["results.md"]))
+    assert set() < quoted <= computed
+
+
+def test_the_readmes_picture_is_that_of_the_committed_run():
+    shows = runpy.run_path(ROOT / "docs/site/picture.py")["SHOWS"]
+    with Image.open(ROOT / "docs/masking.png") as picture:
+        assert picture.info["Description"] == shows, "make results"
+    assert f"![{shows}](docs/masking.png)" in TEXTS["README.md"]
 
 
 def test_the_readmes_speed_is_that_of_the_committed_benchmark():
@@ -117,7 +115,7 @@ def test_the_readmes_speed_is_that_of_the_committed_benchmark():
         rows.seconds[rows.who == "advbias"].item(),
         rows.seconds[rows.who.str.contains("neural-tangents")].min(),
     )
-    assert f"take {ours:.0f} s. That is {peer / ours:.0f} times as fast" in TEXTS["README.md"]
+    assert f"take {ours:.0f} s on two fast server cores, {peer / ours:.0f} times less" in TEXTS["README.md"]
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

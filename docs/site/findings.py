@@ -5,10 +5,13 @@ import re
 import sys
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 from jinja2 import Environment, StrictUndefined
+from PIL import Image
 
+from advbias.cli.summary import read_runs
 from advbias.notebook import interval
 from advbias.notebook.report.records import read_records
 from advbias.notebook.work.tables import read_table
@@ -34,7 +37,7 @@ class Run:
 
     out: Path
 
-    def finding(self, words: str, setting: str = "") -> Finding:
+    def finding(self, words: str, setting: str = MAIN) -> Finding:
         rows = [row for each in read_records(self.out) if each.setting == setting for row in each.claims]
         (row,) = (each for each in rows if words in each["claim"])
         return Finding(row["verdict"], row["evidence"])
@@ -44,19 +47,24 @@ class Run:
         path = self.out / "tables" / f"{name}.csv"
         return pd.read_csv(path, index_col=list(range(labels)), keep_default_na=False).sort_index()
 
-    def outcomes(self, notebook: str, grid: str) -> pd.DataFrame:
-        """Of the main setting's last case: a row for each test image, and a column for each attack."""
-        arrays = read_table(self.out / "grids" / f"{notebook}-{MAIN}" / f"{grid}.npz").arrays.iloc[-1].by_name
+    def outcomes(self, notebook: str, grid: str, case: int = -1) -> pd.DataFrame:
+        """Of one case of the main setting: a row for each test image, and a column for each attack."""
+        arrays = read_table(self.out / "grids" / f"{notebook}-{MAIN}" / f"{grid}.npz").arrays.iloc[case].by_name
         return pd.DataFrame({name: each for name, each in arrays.items() if each.ndim == 1})
 
-    def caption(self, figure: str) -> str:
-        index = pd.read_csv(self.out / "index.csv")
-        (caption,) = set(index.data[index.artifact == f"figures/{figure}.png"])
-        return caption
+    def parameters(self, notebook: str) -> dict[str, Any]:
+        return read_runs(self.out)[notebook]["parameters"]
 
-    def scale(self, figure: str) -> str:
-        """Our part of the figure's caption."""
-        return self.caption(figure).partition(" The paper has ")[0]
+    def figure(self, name: str) -> str:
+        """As Markdown, with the sentence that its notebook gave it."""
+        index, path = pd.read_csv(self.out / "index.csv"), f"figures/{name}.png"
+        (shows,) = set(index.shows[index.artifact == path])
+        return f"![{shows}](../outputs/published/{self.out.name}/{path})\n\n*{shows}*"
+
+
+def percent_lower(gain: str) -> float:
+    """A gain is the logarithm of a ratio of losses, followed by its range."""
+    return 100 * (1 - math.exp(-float(gain.split()[0])))
 
 
 def degrees(error: float) -> float:
@@ -73,8 +81,10 @@ def accuracy(is_right: pd.Series) -> str:
 def page(outputs: Path) -> str:
     text = Path(__file__).with_name("account.md").read_text(encoding="utf-8")
     template = Environment(undefined=StrictUndefined, trim_blocks=True, keep_trailing_newline=True).from_string(text)
-    runs = {name: Run(outputs / "published" / name) for name in ("laptop", "longer", "full_size")}
-    return template.render(**runs, main=MAIN, degrees=degrees, accuracy=accuracy)
+    runs = {name: Run(outputs / "published" / name) for name in ("laptop", "full_size")}
+    with Image.open(Path(__file__).parents[1] / "masking.png") as picture:
+        helpers = {"degrees": degrees, "accuracy": accuracy, "percent_lower": percent_lower}
+        return template.render(**runs, **helpers, main=MAIN, picture=picture.info["Description"])
 
 
 if __name__ == "__main__":
