@@ -438,7 +438,7 @@ def conclude(item, claim, differences, leads=()):
 # and ends in a cross.
 
 # %%
-GAIN = "The gain is the logarithm of the clean loss after benign training over that after adversarial training."
+GAIN = "The gain is log(a/b), where a and b are the clean loss after benign and after adversarial training."
 looks = {"clean": {"color": draw.COLOURS["benign"]}}
 looks["ℓ2 normalised"] = {"color": draw.COLOURS["guide"], "ls": "--"}  # These two may lie on top of benign training.
 looks["ℓ2 raw"] = {"color": draw.COLOURS["guide"], "ls": ":"}
@@ -484,6 +484,7 @@ def draw_figure(number, methods, split, name, shows):
     columns = ["width", "method", "seed", "step", *measures, "diverged"]
     numbers = pd.concat(own[columns] for _, own in shown.groupby(["width", "method"], sort=False))
     key = f"{GAIN} We average it over the shaded half. Lines are means, and bands span the seeds."
+    key += " A raw ℓ2 attack steps by the gradient, and a normalised one by its direction." * ("ℓ2 raw" in methods)
     report.figure(fig, f"li_figure_{number}", numbers, shows=shows, caption=f"{key} {about}", item=f"Figure {number}")
 
 

@@ -206,7 +206,8 @@ for ax, (title, arrays) in zip(axes, shown.items(), strict=False):
     ax.set(title=title, xlabel="class of the image", ylabel="class of the image")
 numbers = pd.concat({title: pd.DataFrame(each["cosines"]) for title, each in shown.items()}, names=["kernel", "row"])
 shows = "How alike a network finds each pair of images, at the start, after benign and after adversarial training."
-report.figure(fig, "loo_kernels", numbers.round(4), shows=shows, caption=study.caption("kernel", runs=pictures))
+about = f"Each panel has its own colour scale. {study.caption('kernel', runs=pictures)}"
+report.figure(fig, "loo_kernels", numbers.round(4), shows=shows, caption=about)
 
 # %% [markdown]
 # The images are sorted by class, and each panel has its own colour scale. At the start all images look nearly alike to

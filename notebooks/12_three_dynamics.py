@@ -276,6 +276,7 @@ shows = (
 )
 items, fig = study.items("Figure 3", "Figure 7"), draw_points(runs, str(study))
 caption = f"{study.caption('second stage', 'attack', shows=items, runs=runs)} The children never see an attack."
+caption += " At epoch 0 the paper's ResNet gives every image the same class, so no attack changes its accuracy."
 report.figure(fig, "loo_spawn_epochs", study.rows(runs), shows=shows, caption=caption, item=items)
 
 # %% [markdown]
@@ -341,7 +342,7 @@ judge(f"{claim} ({study}).", {f"epoch {last:g}": lead}, note=note)
 # * The children get extra training at a lower rate, so part of any gain over the parent is not due to the
 #   dynamics. [Notebook 14](14_sgd_versus_centered.ipynb) gives the parent itself the same second stage.
 # * We lack the paper's main text, so Figure 3 is a **reconstruction**.
-#   * *Seen in the paper:* the three dynamics by name, the rate of 0.01, the test attack, and the caption of Figure 7.
+#   * *Seen in the paper:* the three dynamics by name, the rate of 0.01, PGD's settings, and the caption of Figure 7.
 #   * *Seen in the code:* their formulas, frozen batch norm, and a second stage as long as the first.
 #   * *Guessed:* the spawn epochs; that the *standard* model is the parent itself at epoch $t$; the number of Figure 3.
 #

@@ -488,8 +488,10 @@ def draw_walks(walks, title):
 
 # %%
 numbers = pd.concat(walks, names=["activation"]).droplevel(1).rename(index=str.lower).round(4)
-caption = f"The margin is the true class's lead over a rival, on one test image. {first_seed.caption('second stage')}"
-shows = "The headline child's margin on the way to an adversarial example, beside what its gradient predicts."
+SMOOTHED = "“Gates” and “difference” are two smoothed gradients of the child."
+caption = f"The margin is the true class's score less a rival's, on one test image. {SMOOTHED} "
+caption += "The SiLU twin has no jumps. " * (len(walks) > 1) + first_seed.caption("second stage")
+shows = "The headline child's margin on the way to an image that fools its parent, and what its gradient predicts."
 report.figure(draw_walks(walks, str(study)), "audit_jumps", numbers, shows=shows, caption=caption)
 
 # %% [markdown]
@@ -558,7 +560,7 @@ def draw_attacks(ax, runs):
         ]
         ax.barh(names, mean, color=colour, label=label)
         ax.hlines(names, *np.transpose([interval(each, images) for each in mean]), color="black", lw=0.9)
-    ax.axvline(runs.clean.mean(), color=draw.COLOURS["guide"], ls="--", lw=0.9, label="no attack")
+    ax.axvline(runs.clean.mean(), color=draw.COLOURS["clean"], ls="--", lw=1.4, label="no attack")
     ax.set(xlabel="accuracy under this attack alone (%)", ylim=ax.get_ylim()[::-1])
 
 
@@ -577,8 +579,9 @@ def draw_diagnosis(runs, ends, title):
 if diagnose:
     own = by_family(audits, {"like AutoAttack": "apgd|square", "surrogates": "transfer"})
     own = own[(own["fixed kernel"] == HEADLINE[0]) & (own["trained against"] == HEADLINE[1])].dropna(axis="columns")
-    shows = "The headline child's accuracy under each attack alone, and the true class's lead where PGD ends."
-    caption = f"Black lines are 95% intervals over the test images. {about(audits)}"
+    shows = "The headline child's accuracy under each attack alone, and the true class's margin where PGD ends."
+    caption = f"APGD is PGD that chooses its own step size, and Square uses no gradient. {SMOOTHED} "
+    caption += f"Black lines are 95% intervals over the test images. {about(audits)}"
     figure = draw_diagnosis(audits, ends, str(study))
     report.figure(figure, "audit_diagnosis", own.round(4), shows=shows, caption=caption)
 
@@ -636,7 +639,7 @@ def name_of(kernel, training):
     if (kernel, training) in NAMED:
         return NAMED[kernel, training]
     parent = "initial kernel" if kernel == "initial" else f"{kernel} parent"
-    return f"{parent}'s child" + ("" if training == "benign" else f", against {training}")
+    return f"{parent}'s child" + ("" if training == "benign" else f", trained against {training}")
 
 
 NAMED = {ADVERSARIAL: "adversarial parent", HEADLINE: "headline child"}
@@ -687,7 +690,7 @@ def judge(claim, leads):
 
 
 def subject(kernel, training):
-    return f"the {name_of(kernel, training)}".replace(", against", " trained against")
+    return f"the {name_of(kernel, training)}".replace(",", "")
 
 
 # %% [markdown]
@@ -762,7 +765,7 @@ if INHERITED in MODELS:
 #
 # `advbias run 20 --profile full_size` audits the headline child on **the paper's network**, trained on all of CIFAR-10.
 # Along the line, the child's own gradient predicts almost no change, while the margin falls below zero. So the jumps
-# carry nearly the whole fall. At equal effort, both surrogates of our neuron break almost every image.
+# carry nearly the whole fall. PGD through soft gates, or through the central difference, breaks almost every image.
 
 # %%
 show_published("20_robustness_audit", "audit_jumps", "audit_diagnosis", setting="cifar10_eps4of255", run="full_size")

@@ -420,7 +420,7 @@ for ax in axes[-1]:
     ax.set_xlabel("iteration $t$")
     ax.xaxis.minorticks_off()
 fig.legend(handles=[*axes[0, 0].lines, *axes[0, 1].lines[2:]], loc="outside upper center", ncols=4)
-shows = "The loss, margin and weights of a linear classifier during benign training (gradient descent) and "
+shows = "The loss, margin and error in direction of a linear classifier during benign training (gradient descent) and "
 shows += "adversarial training (GDAT), with one row for each norm of attack."
 report.figure(fig, "own_training", courses, shows=shows, caption=trained)
 

@@ -426,7 +426,7 @@ def draw_accuracies(ax, runs, across):
 def draw_printed(ax, printed):
     for name, value in ((name, value) for name, value in printed.items() if not math.isnan(value)):
         ax.axhline(value, color=draw.COLOURS["bound"], ls=":", lw=0.9)
-        ax.text(0.01, value + 1, textwrap.fill(f"{name}: {value:.1f}", 24), transform=ax.get_yaxis_transform(), size=8)
+        ax.text(0.03, value + 2, textwrap.fill(f"{name}: {value:.1f}", 22), transform=ax.get_yaxis_transform(), size=8)
 
 
 # %%
@@ -437,24 +437,27 @@ def draw_curves(runs, across, title, printed=None):
     for ax, model in zip(fig.subplots(1, len(models), sharey=True, squeeze=False)[0], models, strict=True):
         draw_accuracies(ax, runs[runs.model == model], across)
         for measure in ("robust", "worst") if across == "epoch" and len(parent) else ():
-            label = "adversarial parent" if measure == "robust" else None
+            label = f"adversarial parent, {MEASURES[measure]}"
             ax.axhline(parent[measure].mean(), color=COLOURS[measure], ls="--", lw=0.8, label=label)
         xlabel = "child's epochs" if across == "epoch" else "width"
         ax.set(title=textwrap.fill(model, 22), xlabel=xlabel, xticks=runs[across].unique())
         ax.xaxis.set_major_formatter("{x:g}")
     draw_printed(fig.axes[0], printed or {})
     fig.axes[0].set(ylabel="test accuracy (%)", ylim=(-2, 1.15 * fig.axes[0].dataLim.y1))
-    fig.legend(*fig.axes[0].get_legend_handles_labels(), loc="outside upper center", ncols=4, title=title)
+    fig.legend(*fig.axes[0].get_legend_handles_labels(), loc="outside upper center", ncols=3, title=title)
     return fig
 
 
 # %% tags=["nbval-ignore-output"]
 TABLES = ["Table 2", "Table 3", "Table 10", "Table 11", "Table 12"]
-DOTS = "Dots are seeds, and vertical lines 95% intervals over the test images."
+DOTS = "In this figure, dots are seeds, and vertical lines are 95% intervals over the test images."
 printed = study.published("robust", *TABLES)
-theirs = {"paper's headline child": printed["benign/adversarial"], "paper's adversarial parent": printed["parent"]}
+theirs = {
+    "paper's child under PGD": printed["benign/adversarial"],
+    "paper's adversarial parent under PGD": printed["parent"],
+}
 title, lengths = f"{study}, {NETWORK}", ", ".join(f"{epoch:g}" for epoch in EPOCHS)
-shows = "Each child's accuracy as it trains: with no attack, under PGD, and in the worst case over all our attacks."
+shows = "A child's accuracy after each length of training: with no attack, under PGD, and in the worst case."
 caption = f"{about(study, longer)} The children are audited at the epochs {lengths}. {DOTS}"
 figure = draw_curves(longer, "epoch", title, theirs)
 report.figure(figure, "audit_longer", longer.round(4), shows=shows, caption=caption)
@@ -799,11 +802,11 @@ figure = draw_curves(larger, "network", "CIFAR-10, ε = 4/255")
 show_published("25_scale", "audit_longer", "audit_wider", setting="cifar10_eps4of255", drawn=figure)
 
 # %% [markdown]
-# The second has the **pretrained** network, on [these images](../docs/results.md#which-images-were-they) at full size,
-# and leaves out the clean update. The headline child's accuracy under PGD rises with training, and by the last stop has
-# caught up with the adversarial parent's. But its worst case stays under one percent. The adversarial parent's child
-# keeps about four fifths of its accuracy under PGD in the worst case, against about half from scratch. Again its probe
-# keeps more.
+# The second has the **pretrained** network, on [these images](../outputs/published/README.md#which-images-were-they) at
+# full size, and leaves out the clean update. The headline child's accuracy under PGD rises with training, and by the
+# last stop has caught up with the adversarial parent's. But its worst case stays under one percent. The adversarial
+# parent's child keeps about four fifths of its accuracy under PGD in the worst case, against about half from scratch.
+# Again its probe keeps more.
 
 # %%
 TUNED = "cifar10_eps4of255_madry_pretrained"

@@ -115,7 +115,7 @@ def test_the_readmes_speed_is_that_of_the_committed_benchmark():
         rows.seconds[rows.who == "advbias"].item(),
         rows.seconds[rows.who.str.contains("neural-tangents")].min(),
     )
-    assert f"take {ours:.0f} s on two fast server cores, {peer / ours:.0f} times less" in TEXTS["README.md"]
+    assert f"the kernel is {peer / ours:.0f} times as fast" in TEXTS["README.md"]
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

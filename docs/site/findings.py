@@ -52,6 +52,10 @@ class Run:
         arrays = read_table(self.out / "grids" / f"{notebook}-{MAIN}" / f"{grid}.npz").arrays.iloc[case].by_name
         return pd.DataFrame({name: each for name, each in arrays.items() if each.ndim == 1})
 
+    def verdicts(self, paper: str) -> pd.Series:
+        claims = pd.read_csv(self.out / "claims.csv")
+        return claims.verdict[claims.paper == paper].value_counts()
+
     def parameters(self, notebook: str) -> dict[str, Any]:
         return read_runs(self.out)[notebook]["parameters"]
 

@@ -21,14 +21,14 @@ SHOWS = (
 
 
 def draw_accuracies(ax: Axes) -> None:
-    for measure, (label, colour) in BARS.items():
+    for place, (measure, (label, colour)) in enumerate(BARS.items()):
         low, high = interval(LAST[measure], len(LAST.arrays[measure]))
         ax.bar(label, LAST[measure], 0.7, color=COLOURS[colour])
-        ax.vlines(label, low, high, color="black", lw=0.9)
-        ax.text(label, high + 2, f"{LAST[measure]:.1f}%", ha="center")
-    ax.hlines(76.1, 0.6, 2.4, color=COLOURS["bound"], ls=":", lw=1)
-    ax.text(2.4, 74, "the paper,\nPGD: 76.1%", ha="right", va="top")
-    ax.set(title="The headline child on CIFAR-10", ylabel="test images right (%)", ylim=(0, 100))
+        ax.vlines(place, low, high, color="black", lw=0.9)
+        ax.text(place, high + 2, f"{LAST[measure]:.1f}%", ha="center")
+    ax.hlines(76.1, 0.55, 1.55, color=COLOURS["bound"], ls=":", lw=1)
+    ax.text(1.6, 76.1, "the paper:\n76.1%", va="center")
+    ax.set(title="The headline child on CIFAR-10", ylabel="% right, with a 95% interval", ylim=(0, 100))
 
 
 def draw_jumps(ax: Axes) -> None:
@@ -37,12 +37,12 @@ def draw_jumps(ax: Axes) -> None:
     ax.axhline(0, color=COLOURS["guide"], lw=0.6)
     ax.text(0, -1, "below 0, the\nanswer is wrong", va="top", color="0.35")
     ax.plot(walk.share, walk.margin, ".", color=COLOURS["centered"], ms=2.5)
-    ax.text(0.33, 3, "the true lead", ha="right", color=COLOURS["centered"])
+    ax.text(0.4, 1.2, "the true margin", ha="right", color=COLOURS["centered"])
     ax.plot(walk.share, walk.model, "--", color=COLOURS["bound"], lw=1.2)
     ax.text(0.5, start.model + 1, "what the gradient predicts", ha="center")
     ax.annotate("", (1, end.margin + 1), (1, end.model), arrowprops={"arrowstyle": "->", "color": COLOURS["bound"]})
-    ax.text(0.98, 7, "many small jumps,\nwhich PGD misses", ha="right", va="center")
-    ax.set(title="Why PGD fails, on one image", ylabel="lead of the right class's score", ylim=(None, start.model + 5))
+    ax.text(0.98, 7, "the sum of many\ntiny jumps, which\nPGD misses", ha="right", va="center")
+    ax.set(title="Why PGD fails, on one image", ylabel="margin: right score − rival's", ylim=(None, start.model + 5))
     ax.set_xticks([0, 1], ["the image", "a changed image\nthat fools the child"])
 
 

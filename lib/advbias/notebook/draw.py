@@ -179,7 +179,12 @@ def points(ax: Axes, runs: pd.DataFrame, x: str, y: str, by: str, labels: Mappin
     for k, ((name, own), marker) in enumerate(zip(groups, cycle("osD^v"))):
         over_seeds, shift = own.groupby(x)[y], 0.75 * ((k + 0.5) / len(groups) - 0.5)
         middle, std = over_seeds.mean(), over_seeds.std().fillna(0)
-        look = {"color": COLOURS.get(name), "label": labels.get(name, name), "markersize": 5, "elinewidth": 1.2}
+        look: dict[str, Any] = {
+            "color": COLOURS.get(name),
+            "label": labels.get(name, name),
+            "markersize": 5,
+            "elinewidth": 1.2,
+        }
         bars = ax.errorbar(np.searchsorted(measured, middle.index) + shift, middle, std, fmt=marker, **look)
         for lost in np.searchsorted(measured, own[x][own.diverged].unique()):
             ax.plot(lost + shift, 1, "x", color=bars[0].get_color(), transform=ax.get_xaxis_transform(), clip_on=False)

@@ -38,10 +38,10 @@ def surrogates(study: "Study", model: Trained, gate_slope: float, hs: Sequence[f
 def audit(
     study: "Study", model: Trained, gate_slope: float, hs: Sequence[float], *, matched: bool = False, **budget: int
 ) -> dict[str, Any]:
-    """For each test image: `clean`, `robust` under the test attack, each attack of `robust_accuracy`, and `worst`.
+    """For each test image: `clean`, `robust` under `test_attack`, each attack of `robust_accuracy`, and `worst`.
 
     `budget` is the audit's `restarts`, `targets` and `queries`, each 1 by default. With `matched`, only PGD runs, on
-    the model and on each surrogate, with the test attack's number and size of steps.
+    the model and on each surrogate, with `test_attack`'s number and size of steps.
     """
     found, guides = _under_the_test_attack(study, model), surrogates(study, model, gate_slope, hs)
     once = {"step_size": study.effort["step_size"], "attacks": ["pgd", "transfer"] if guides else ["pgd"]}
