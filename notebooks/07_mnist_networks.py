@@ -418,7 +418,7 @@ def describe(differences):
 
 
 # %%
-def conclude(item, claim, differences, leads=()):
+def conclude(item, claim, differences, leads=(), paper="li"):
     """Apply the rule to named differences, each with one value for each seed. A trend starts from `leads`."""
     lowest = min(map(sign, differences.values()), default=0)
     listed = "; ".join(f"{name}: {describe(values)}" for name, values in differences.items())
@@ -426,7 +426,7 @@ def conclude(item, claim, differences, leads=()):
     has_lead = all(sign(lead) > 0 for lead in leads)
     evidence += "" if has_lead else " There is no clear lead to start from."
     verdict = {"supported": lowest > 0 and has_lead, "contradicted": lowest < 0, "seeds": len(seeds)}
-    report.finding(item, claim, evidence=evidence, **verdict)
+    report.finding(item, claim, evidence=evidence, paper=paper, **verdict)
 
 
 # %% [markdown]
@@ -640,6 +640,21 @@ level = np.ceil(100 * by_run.clean_loss.min().max()) / 100
 reached = [{"width": width, **on_reaching(level, path)} for (width, _), path in by_run]
 table = pd.DataFrame(reached, columns=["width", "updates", "gain"]).groupby("width").mean().assign(clean_loss=level)
 report.table(table.round(3), "li_gain_at_equal_loss", caption=f"Against {method}; means over the seeds. {about}")
+
+# %% [markdown]
+# ## Is the attack only a larger step?
+#
+# The logistic loss has a slope of size $1/2$ at a margin of zero, and never more than 1. So early in training, an
+# attack that lowers the margins can make the steps up to twice as long. As a control, we train benignly at twice the
+# learning rate. Our hypothesis, fixed before the run, is that the attack does more than that: adversarial training is
+# still ahead at each width. The rule is that of the first finding.
+
+# %% tags=["nbval-ignore-output"]
+doubled = replace(study, name="twice the rate", learning_rate=2 * learning_rate)
+faster = report.grid("doubled", outcome, [doubled], width=widths_of(method), method=["clean"])
+over_faster = late_gains(pd.concat([faster, runs[runs.method == method]]), "train_loss")[method]
+claim = f"Adversarial training ({method}) lowers the clean loss faster than benign training at twice the rate."
+conclude("A larger step", claim, {f"G at width {width}": over_faster[width] for width in widths_of(method)}, paper="")
 
 # %% [markdown]
 # ## Which choices show the effect?

@@ -345,9 +345,9 @@ def trained(study, seed, network, model, epoch):
 
 
 # %%
-def worst_case(study, model):
+def worst_case(study, model, rival=None):
     budget = {"targets": targets, "queries": queries, "batch_size": audit_batch}
-    return study.worst_case(model, gate_slope, difference_steps, **budget)
+    return study.worst_case(model, gate_slope, difference_steps, rival, **budget)
 
 
 def audit(study, seed, network, model, epoch):
@@ -610,6 +610,31 @@ if not pretrained:
     cures = [(SOFT, HEADLINE), (ADVERSARIAL, SOFT), (ADVERSARIAL, SMOOTH)]
     controls = [(INHERITED, PLAIN), (INHERITED, INHERITED_PROBE), (HEADLINE, HEADLINE_PROBE)]
     judge_pairs(at_the_end, cures + controls, about(study, longer))
+
+# %% [markdown]
+# ### The probe under the child's attacks
+#
+# The adversarial parent's probe might beat that parent's child only because it faces fewer attacks. So we also attack
+# the probe with every gradient that the child faces: the child's own, the parent's, and those of the two other
+# surrogates. Our hypothesis, fixed before the run, is that the probe still keeps more.
+
+
+# %%
+def under_equal_attacks(study, seed):
+    child, head = (trained(study, seed, NETWORK, model, study.second_epochs) for model in (INHERITED, INHERITED_PROBE))
+    left = worst_case(study, head, rival=child)
+    of_probe = {"probe, own attacks": left["after square"], "probe, all attacks": left["worst"]}
+    return {"child": worst_case(study, child)["worst"], **of_probe}
+
+
+# %% tags=["nbval-ignore-output"]
+if not pretrained and {INHERITED, INHERITED_PROBE} <= set(longer.model):
+    equal = report.grid("equal_attacks", under_equal_attacks, [study])
+    caption = f"The worst case of the adversarial parent's child and of its probe. {about(study, equal)}"
+    formats = dict.fromkeys(["child", "probe, own attacks", "probe, all attacks"], ".1f")
+    display(report.table(summarise(equal, ["study"], formats), "audit_equal_attacks", caption=caption))
+    claim = "Under the attacks on the adversarial parent's child too, that parent's probe keeps more than the child"
+    judge(claim, scores(equal, "probe, all attacks") - scores(equal, "child"), about(study, equal))
 
 # %% [markdown]
 # ### Verdicts on the pretrained network

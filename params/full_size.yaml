@@ -27,7 +27,8 @@ all:
   stops: [0.25]
   test_size: 512
   widths: null
-  parent_epochs: null
+  parent_epochs: [10]
+  benign_second_epochs: 3
 
 20_robustness_audit:
   <<: *audited
@@ -39,9 +40,9 @@ all:
   <<: &benign_kernel
     <<: *network
     adversarial_parent: false
-    epochs: 30
+    epochs: 10
     kernel_size: 500
-  checkpoints: [0.25, 1, 2, 3, 9, 10, 19, 20, 29]
+  checkpoints: [0.25, 1, 2, 3, 4, 6, 7, 8, 9]
 
 16_seeing_the_kernel:
   <<: *benign_kernel

@@ -1,4 +1,6 @@
 import math
+import subprocess
+import sys
 from pathlib import Path
 
 import jax
@@ -62,6 +64,13 @@ def test_a_value_that_does_not_fit_is_refused_by_name(annotation, values):
 def test_one_error_names_every_bad_value():
     with pytest.raises(ParameterError, match=r"parameter a .*\nparameter c "):
         convert({"a": 0, "b": 1, "c": "x"}, dict.fromkeys("abc", "Count"))
+
+
+def test_jupyter_shows_a_wrong_parameters_message_and_no_frames():
+    cell = "from advbias.notebook.parameters import convert; convert({'steps': 0}, {'steps': 'Count'})"
+    shown = subprocess.run([sys.executable, "-m", "IPython", "-c", cell], capture_output=True, text=True).stdout
+    (line,) = shown.strip().splitlines()
+    assert "ParameterError: parameter steps" in line
 
 
 @pytest.mark.parametrize("start", [".", "notebooks"])

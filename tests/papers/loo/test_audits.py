@@ -37,6 +37,15 @@ def test_attacking_only_the_survivors_gives_the_full_audits_worst_case(at, dynam
         np.testing.assert_array_equal(brief["after difference 0.1"], expected)
 
 
+def test_a_rivals_gradient_breaks_what_a_models_hidden_one_leaves(at):
+    s = at(0.05)
+    parent = s.parent("benign", 0)
+    hidden = replace(parent, net=lambda params, x, *mode: parent.net(params, jax.lax.stop_gradient(x), *mode))
+    alone, faced = (s.worst_case(hidden, 5, [0.1], rival, queries=5) for rival in (None, parent))
+    np.testing.assert_array_equal(faced["after square"], alone["worst"])
+    assert faced["worst"].sum() <= s.accuracy(parent)["robust"].sum() < alone["worst"].sum()
+
+
 def test_it_ends_when_no_image_is_left(at):
     result = at(0.9).worst_case(at(0.9).parent("benign", 0), 5, [0.1])
     assert result["clean"].any() and not result["after white box"].any() and not result["worst"].any()

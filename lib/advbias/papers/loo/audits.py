@@ -50,17 +50,23 @@ def audit(
     return {**found, **result.survived, "worst": result.robust & found["robust"], "masking_signs": len(result.warnings)}
 
 
-def worst_case(study: "Study", model: Trained, gate_slope: float, hs: Sequence[float], **budget: Any) -> dict[str, Any]:
+def worst_case(
+    study: "Study", model: Trained, gate_slope: float, hs: Sequence[float], rival: Trained | None = None, **budget: Any
+) -> dict[str, Any]:
     """The `clean`, `robust` and `worst` of `audit`, for less: each attack gets only the images that are left.
 
     No attack on an image depends on the other images, so `worst` is the full audit's. `after NAME` has the images that
-    were left after that attack. Those that break the most for their cost come first.
+    were left after that attack. Those that break the most for their cost come first. Last, the model faces the
+    gradients of any `rival` and of the rival's surrogates, so that the two can be compared under the same attacks.
     """
     found, guides = _under_the_test_attack(study, model), surrogates(study, model, gate_slope, hs)
     in_order = sorted(guides, key=lambda name: name == "parent")
     turns: dict[str, Any] = {name: {"attacks": ["transfer"], "surrogates": {name: guides[name]}} for name in in_order}
     turns |= {"targeted transfers": {"attacks": ["transfer-t"], "surrogates": guides}} if guides else {}
     turns |= {"white box": {"attacks": WHITE_BOX}, "square": {"attacks": ["square"]}}
+    if rival is not None:
+        borrowed = {"rival": Partial(rival), **surrogates(study, rival, gate_slope, hs)}
+        turns["the rival's attacks"] = {"attacks": ["transfer", "transfer-t"], "surrogates": borrowed}
     left = found["clean"] & found["robust"]
     for name, options in turns.items():
         if left.any():
