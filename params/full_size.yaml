@@ -42,7 +42,7 @@ all:
     adversarial_parent: false
     epochs: 10
     kernel_size: 500
-  checkpoints: [0.25, 1, 2, 3, 4, 6, 7, 8, 9]
+  checkpoints: [0.25, 1, 2, 3, 4, 5, 6, 7, 8, 9]
 
 16_seeing_the_kernel:
   <<: *benign_kernel
