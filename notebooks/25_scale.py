@@ -804,9 +804,13 @@ if WIDTHS:
 # `advbias run 25 --profile full_size` trains **the paper's network** on all of CIFAR-10. After only a quarter of an
 # epoch, the headline child is near the paper's accuracy under PGD, and far above the paper's adversarial parent. But
 # PGD through soft gates then breaks all its images but one.
+#
+# The second figure has the benign parent's child, which sees no attack in training. At 4/255 it keeps a little more
+# under PGD than its parent, and nothing in the worst case. At 8/255 it keeps almost nothing, where the paper's child
+# keeps about a third. But the paper's parent trains ten times as long as ours, so this does not refute its Table 11.
 
 # %%
-show_published("25_scale", "audit_longer", setting="cifar10_eps4of255", run="full_size")
+show_published("25_scale", "audit_longer", "audit_older", setting="cifar10_eps4of255", run="full_size")
 
 # %% [markdown]
 # `advbias run 25 --profile laptop` makes two smaller runs. The first has **narrow networks**, on CIFAR-10 at 16 × 16
