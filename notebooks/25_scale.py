@@ -495,8 +495,8 @@ if INHERITED in MODELS:
     report.figure(figure, "audit_inherited", heirs.round(4), shows=shows, caption=f"{about(study, longer)} {DOTS}")
 
 # %% [markdown]
-# From the first group to the second only the parent changes, and the worst case rises. The probe keeps more still, but
-# it faces fewer attacks.
+# From the first group to the second only the parent changes, and the worst case rises. The probe keeps more still. It
+# faces fewer attacks, and a control below asks whether that is why.
 #
 # **Has training levelled off?** This is each accuracy's change between the last two stops. We pair every difference by
 # seed and by test image, and give it a [95% interval](../docs/verdicts.md).
@@ -637,6 +637,8 @@ if not pretrained and {INHERITED, INHERITED_PROBE} <= set(longer.model):
     judge(claim, scores(equal, "probe, all attacks") - scores(equal, "child"), about(study, equal))
 
 # %% [markdown]
+# At the defaults, the child's attacks break no image that the probe's own attacks had left.
+#
 # ### Verdicts on the pretrained network
 #
 # This network is not the paper's, so all of these are our own, and test only a sign. We added the two on a later stop
@@ -787,8 +789,8 @@ if WIDTHS:
 # %% [markdown]
 # ## Limits
 #
-# * Every robust accuracy is an upper bound, the worst case too, and each attack has a small budget. A probe and the
-#   adversarial parent face fewer attacks than a centered child: none through a surrogate.
+# * Every robust accuracy is an upper bound, the worst case too, and each attack has a small budget. Outside the one
+#   control, a probe and the adversarial parent face fewer attacks than a centered child: none through a surrogate.
 # * The SiLU child has a parent of its own, and so differs from the headline child in more than its jumps.
 # * The adversarial parent does not train on with the children, and every width has the same learning rates.
 # * Each stage of the paper has 39,100 batches against 20 steps of PGD. On its network, our child has 98 against 5, and
@@ -823,7 +825,8 @@ show_published("25_scale", "audit_longer", "audit_older", setting="cifar10_eps4o
 # 3. **The gap is still there at width 32,** after a short training. The headline child is now a little ahead of the
 #    adversarial parent under PGD, though by far less than in the paper.
 # 4. **The adversarial parent passes on robustness** at every length and width. But a probe on the same parent keeps
-#    more, so we cannot show that the kernel adds any to the last features.
+#    more, so we cannot show that the kernel adds any to the last features. The number of attacks is not the reason. In
+#    the control, which retrained the three seeds, the child's attacks break no further image of the probe's.
 
 # %%
 larger = published("25_scale", "wider", setting="cifar10_eps4of255")
