@@ -30,7 +30,8 @@
 # The default networks are far narrower than the paper's, and too narrow to show the findings. The notebook ends with
 # a run at the paper's widths. There the speed-up is clear, and it ends smallest in the widest network. But that network
 # also trains fastest. When we compare the widths at the same clean loss, the speed-up does not shrink with width.
-# Against the third finding, a larger radius lessens the speed-up with our recipe.
+# Against the third finding, a larger radius lessens the speed-up with our recipe. And benign training at twice the
+# learning rate is faster still.
 
 # %%
 from __future__ import annotations
@@ -657,6 +658,8 @@ claim = f"Adversarial training ({method}) lowers the clean loss faster than beni
 conclude("A larger step", claim, {f"G at width {width}": over_faster[width] for width in widths_of(method)}, paper="")
 
 # %% [markdown]
+# At the defaults, benign training at twice the rate is ahead, and so $G$ is negative.
+#
 # ## Which choices show the effect?
 #
 # A verdict on our recipe need not be a verdict on the authors'. With `map_choices`, which the `laptop` profile sets, we
@@ -760,6 +763,10 @@ else:
 # after 177, 49 and 12 updates. The gain at that loss is 0.26, 0.32 and 0.31, so it is no smaller in the widest network.
 # That network's gain is only further past its peak in the second half of training, where we judge.
 # This is not the late speed-up of the linear theory, and a verdict can depend on when training stops.
+#
+# **A larger step does as well.** At each of the three widths, benign training at twice the learning rate lowers the
+# clean loss further than training against the $\ell_\infty$ attack. So we cannot show that the attack does more than
+# lengthen the steps. That does not contradict the paper, which compares the two trainings at one learning rate.
 
 # %%
 figure = draw_map(pd.concat(map_rows(published("07_mnist_networks", "choices"))))
