@@ -17,7 +17,8 @@ from advbias.cli import commands as cli
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]
-TEXTS = {path.name: path.read_text(encoding="utf-8") for path in [*PAGES, *sorted(ROOT.glob("notebooks/*.py"))]}
+NOTEBOOKS = sorted(ROOT.glob("notebooks/*.py"))
+TEXTS = {path.name: path.read_text(encoding="utf-8") for path in [*PAGES, *NOTEBOOKS]}
 PROGRAMS = {
     f"{name} {number}": code
     for name, text in TEXTS.items()
@@ -124,10 +125,11 @@ def test_links_lead_somewhere(page):
     assert [target for target in targets if not (page.parent / target).exists()] == []
 
 
-@pytest.mark.parametrize("name", TEXTS)
-def test_links_to_a_section_find_its_heading(name):
-    for page, section in re.findall(r"\]\((?:[\w./]*/)?(\w+\.md)?#([^)]+)\)", TEXTS[name]):
-        assert section in map(anchor, re.findall(r"^(?:# )?#+ (.*)", TEXTS[page or name], re.M)), page
+@pytest.mark.parametrize("path", [*PAGES, *NOTEBOOKS], ids=lambda path: path.name)
+def test_links_to_a_section_find_its_heading(path):
+    for page, section in re.findall(r"\]\(([\w./]+\.md)?#([^)]+)\)", TEXTS[path.name]):
+        text = (path.parent / (page or path.name)).read_text(encoding="utf-8")
+        assert section in map(anchor, re.findall(r"^(?:# )?#+ (.*)", text, re.M)), page
 
 
 @pytest.mark.parametrize(
