@@ -33,7 +33,7 @@ def test_a_notebook_draws_its_published_numbers_and_verdicts_again(grids, tmp_pa
             namespace |= job.parameters
 
     (record,) = read_records(tmp_path)
-    assert record.claims and record == read_record(record.path(run))
+    assert record.artifacts and record == read_record(record.path(run))
     for name in (row["artifact"] for row in record.artifacts if row["artifact"].endswith(".csv")):
         pd.testing.assert_frame_equal(pd.read_csv(tmp_path / name), pd.read_csv(run / name), rtol=1e-9)
 
