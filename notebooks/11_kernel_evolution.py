@@ -25,7 +25,7 @@
 # experiment: change a measure, run on from there, and the figure changes.
 #
 # The defaults are **stand-ins** that run in seconds: shrunken MNIST digits for CIFAR, and a tiny ResNet for ResNet-18.
-# The notebook ends with our larger run on CIFAR-10.
+# The notebook ends with our runs on CIFAR-10, one of them on the paper's own network.
 
 # %%
 from __future__ import annotations
@@ -453,10 +453,21 @@ if adversarial_parent:
 # * The authors' code draws the kernel's images from classes 0 to 9 even for CIFAR-100, where the paper says
 #   class-balanced. We follow the paper; `kernel_classes = 10` follows the code.
 #
-# ## The published run
+# ## The published runs
 #
-# This is the same grid at the `laptop` profile, on CIFAR-10, drawn by the same function. Both kernels settle, and
-# whether they end apart stays open. The effective rank keeps rising, and only the benign kernel specializes clearly.
+# `advbias run 11 --profile full_size` follows the benign kernel of **the paper's network**, trained on all of CIFAR-10.
+# The kernel moves fast for three epochs, and then slows sharply. It has not stopped changing, as its effective rank
+# still rises at the end. The orange diagonal shows that most classes' kernels come to serve their own class best.
+#
+# This run has one seed, so it decides no verdict. Its ten epochs are only the first tenth of the paper's training.
+
+# %%
+figures = "loo_evolution", "loo_specialization"
+show_published("11_kernel_evolution", *figures, setting="cifar10_eps4of255", run="full_size")
+
+# %% [markdown]
+# The `laptop` profile has both parents and three seeds, on a narrow network. Both kernels settle, and whether they end
+# apart stays open. The effective rank keeps rising, and only the benign kernel specializes clearly.
 # [Further runs](../docs/items.md) add CIFAR-100 and a larger radius, with one seed each.
 
 # %%

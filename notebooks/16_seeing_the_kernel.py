@@ -15,15 +15,15 @@
 # # What does a kernel look like?
 #
 # A network's tangent kernel says which images the network treats as alike when it learns. *Benign* training uses no
-# attack, and *adversarial* training uses attacked images. [Notebook 11](11_kernel_evolution.ipynb) measures that the
-# two end with different kernels. Pictures can show how the kernels differ.
+# attack, and *adversarial* training uses attacked images. [Notebook 11](11_kernel_evolution.ipynb) measures how far
+# apart their kernels end. Pictures can show in what way the kernels differ.
 #
 # Loo et al. ([arXiv 2210.12030](https://arxiv.org/abs/2210.12030)) draw two kinds of picture, and so does this
 # notebook. Figure 5 has the images that a kernel's leading eigenvectors respond to. Figures 9 to 16 have test images
 # after a large attack, which shows what each model takes to be evidence.
 #
 # The defaults are **stand-ins**: shrunken MNIST digits for CIFAR, and a tiny ResNet for ResNet-18. The notebook ends
-# with our larger run on CIFAR-10.
+# with our runs on CIFAR-10, one of them on the paper's own network.
 
 # %%
 from __future__ import annotations
@@ -441,10 +441,19 @@ if has_galleries:
 #     where the list repeats an entry.
 #   * *Guessed:* the classes and checkpoints in Figure 5, and its number.
 #
-# ## The published run
+# ## The published runs
 #
-# This is the same notebook at the `laptop` profile, on CIFAR-10. There the adversarial kernel's eigenvectors show broad
-# coloured shapes, where the benign kernel's show finer texture. The attack on the adversarial parent is the
+# `advbias run 16 --profile full_size` draws two kernels of **the paper's network**, on all of CIFAR-10. Class 0 is the
+# aeroplanes, and class 3 the cats. The initial kernel's images stay close to their grey start. The benign kernel's
+# images have edges, stripes and patches of colour, but none clearly shows an object. Our parent trained for a tenth of
+# the paper's epochs.
+
+# %%
+show_published("16_seeing_the_kernel", "loo_eigenvectors", setting="cifar10_eps4of255", run="full_size")
+
+# %% [markdown]
+# The `laptop` profile has an adversarial parent too, on a narrow network. There the adversarial kernel's eigenvectors
+# show broad coloured shapes, where the benign kernel's show finer texture. The attack on the adversarial parent is the
 # smoothest of the three, as the paper says. [The list of items](../docs/items.md) has the children's examples too.
 
 # %%
