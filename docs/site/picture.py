@@ -42,7 +42,9 @@ def draw_jumps(ax: Axes) -> None:
     ax.text(0.5, start.model + 1, "what the gradient predicts", ha="center")
     ax.annotate("", (1, end.margin + 1), (1, end.model), arrowprops={"arrowstyle": "->", "color": COLOURS["bound"]})
     ax.text(0.98, 7, "the sum of many\ntiny jumps, which\nPGD misses", ha="right", va="center")
-    ax.set(title="Why PGD fails, on one image", ylabel="margin: right score − wrong score", ylim=(None, start.model + 5))
+    ax.set(
+        title="Why PGD fails, on one image", ylabel="margin: right score − wrong score", ylim=(None, start.model + 5)
+    )
     ax.set_xticks([0, 1], ["the image", "a changed image\nthat fools the child"])
 
 
