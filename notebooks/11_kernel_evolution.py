@@ -300,7 +300,8 @@ shows = (
     "How a network's tangent kernel changes during training: its speed, how far it has still to go, how many "
     "directions it uses, and how much classes differ."
 )
-caption = f"{study.caption('kernel', shows=items, runs=runs)} The time axis is logarithmic after the first epoch."
+describe = partial(study.caption, "kernel", attacked=adversarial_parent)
+caption = f"{describe(shows=items, runs=runs)} The time axis is logarithmic after the first epoch."
 report.figure(draw_measures(runs, str(study)), "loo_evolution", numbers, shows=shows, caption=caption, item=items)
 
 # %% [markdown]
@@ -345,7 +346,7 @@ panels = {(kind, epoch): mean_matrix(kind, epoch) for kind in KINDS for epoch in
 numbers = pd.concat({key: pd.DataFrame(each) for key, each in panels.items()}, names=["parent", "epoch", "kernel"])
 shows = "How well each class's tangent kernel groups the images of each class, at several moments of training."
 items, fig = study.items("Figure 2"), draw_matrices(panels, str(study))
-caption = study.caption("kernel", shows=items, runs=runs if runs.diverged.any() else None)
+caption = describe(shows=items, runs=runs if runs.diverged.any() else None)
 caption += " An orange diagonal means that each class's kernel serves its own class best."
 report.figure(fig, "loo_specialization", numbers.round(4), shows=shows, caption=caption, item=items)
 
@@ -392,7 +393,7 @@ def slowdowns(kind):
 
 # %% tags=["nbval-ignore-output"]
 item = ", ".join(study.items("Figure 1", "Figure 6", stand_in=False)) or "Kernel evolution"
-judge = partial(report.finding, item, caption=study.caption("kernel"))
+judge = partial(report.finding, item, caption=describe())
 for kind in KINDS if study.is_usual else KINDS[1:]:
     ratios = slowdowns(kind)
     listed = ", ".join(f"{ratio:.3g}" for ratio in ratios) or "no run of two sound epochs"
@@ -457,7 +458,7 @@ if adversarial_parent:
 #
 # `advbias run 11 --profile full_size` follows the benign kernel of **the paper's network**, trained on all of CIFAR-10.
 # The kernel moves fast for three epochs, and then slows sharply. It has not stopped changing, as its effective rank
-# still rises at the end. The orange diagonal shows that most classes' kernels come to serve their own class best.
+# still rises at the end. The orange diagonal shows that each class's kernel comes to serve its own class best.
 #
 # This run has one seed, so it decides no verdict. Its ten epochs are only the first tenth of the paper's training.
 

@@ -222,8 +222,8 @@ fig.suptitle(str(study))
 items = study.items("Figure 5")
 caption = (
     "A panel's columns are the eigenvectors, from the largest eigenvalue down. Its two rows are their two signs. "
-    f"{first.caption('kernel', shows=items)} Each image takes {image_steps} steps of {image_step_size:g}, and in the "
-    "paper 600 of 0.001."
+    f"{first.caption('kernel', shows=items, attacked=adversarial_parent)} Each image takes {image_steps} steps of "
+    f"{image_step_size:g}, and in the paper 600 of 0.001."
 )
 shows = "The images that a network's tangent kernel responds to most strongly, before training and after it."
 numbers = cosines.rename(columns={"output": "class"})

@@ -392,8 +392,8 @@ COLOURS = {"clean": draw.COLOURS["clean"], "robust": draw.COLOURS["pgd"], "worst
 FORMATS, EPOCHS = dict.fromkeys(MEASURES, ".1f"), sorted({*stops, second_epochs})
 
 
-def about(study, runs, network=NETWORK):
-    caption = with_network(study, network).caption("second stage", "attack", runs=runs)
+def about(study, runs, network=NETWORK, attacked=True):
+    caption = with_network(study, network).caption("second stage", "attack", runs=runs, attacked=attacked)
     guides = f"gate slope {gate_slope:g}, h = {', '.join(f'{h:g}' for h in difference_steps)}"
     return f"{caption} Audit: {targets} targets, {queries:,} queries, {guides}."
 
@@ -715,7 +715,9 @@ def draw_older(runs, radii):
 if parent_epochs:
     radii, oldest = [study, at_twice_the_radius(study)], max(parent_epochs)
     older = report.grid("older", benign_child, radii, parent_epoch=sorted(parent_epochs))
-    sizes = about(replace(study, epochs=oldest, second_epochs=benign_second_epochs), older, "from scratch")
+    sizes = about(
+        replace(study, epochs=oldest, second_epochs=benign_second_epochs), older, "from scratch", attacked=False
+    )
     about_older = f"Attacks at ε and 2ε. The oldest parent: {sizes}"
     formats = dict.fromkeys(["parent fit", "parent clean", "parent robust"], ".1f") | FORMATS
     display(report.table(summarise(older, ["study", "parent_epoch"], formats), "audit_older", caption=about_older))

@@ -65,3 +65,10 @@ def test_a_caption_says_what_was_used_and_only_what_the_paper_has_otherwise(imag
     assert ours.startswith("Stand-in for Table 2 (reconstruction), Table 10. Images (subset)")
     assert "64 training images of 14×14 pixels; ResNet-18 of width 8" in ours and ours.endswith("seed 0.")
     assert papers == "CIFAR; 50,000 training images of 32×32 pixels; ResNet-18 of width 64; 3 seeds."
+
+
+def test_the_caption_of_benign_training_names_no_attack_in_training(images):
+    digits = study(dataset="mnist", pooling=2, width=8)
+    assert "in training" in digits.caption("attack")
+    benign = digits.caption("attack", attacked=False)
+    assert "in training" not in benign and "test images" in benign

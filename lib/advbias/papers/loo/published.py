@@ -66,13 +66,14 @@ def beside_published(study: Any, table: pd.DataFrame, models: Sequence[str], *ta
     return beside(table, _printed(study, *tables), models)
 
 
-def caption(study: Any, *topics: Topic, shows: list[str] | None = None, runs: Any = None) -> str:
+def caption(study: Any, *topics: Topic, shows: list[str] | None = None, runs: Any = None, attacked: bool = True) -> str:
     """The study's settings, and what the paper has instead. With `runs`, also what the ± means, and any divergence.
 
     `topics` adds the sizes of the "second stage", the "attack" and the "kernel". `shows` is from `items`.
+    `attacked=False` says that no model trained against the attack, so the caption does not name it.
     """
     scale, images = _scale(study), study.source.provenance()
-    parts = ["images", "net", "first stage", "training", *topics, "seeds"]
+    parts = ["images", "net", "first stage", *["training"] * attacked, *topics, "seeds"]
     origin = images["origin"] + " (subset)" * ("(subset" not in images["origin"] and study.train_size < images["size"])
     differences = ["CIFAR"] * (not study.source.dataset.startswith("cifar"))
     differences += [_PAPERS_SCALE[part] for part in parts if scale[part] != _PAPERS_SCALE[part]]
