@@ -400,7 +400,9 @@ def about(study, runs, network=NETWORK, attacked=True):
 
 # %% tags=["nbval-ignore-output"]
 longer = report.grid("longer", audit_aloud, [study], network=[NETWORK], model=MODELS, epoch=EPOCHS)
-report.table(summarise(longer, ["model", "epoch"], FORMATS), "audit_longer", caption=about(study, longer))
+longest, lengths = replace(study, second_epochs=EPOCHS[-1]), ", ".join(f"{epoch:g}" for epoch in EPOCHS)
+about_stops = f"{about(longest, longer)} The children are audited at the epochs {lengths}."
+report.table(summarise(longer, ["model", "epoch"], FORMATS), "audit_longer", caption=about_stops)
 
 # %% [markdown]
 # Each curve is a mean over the seeds, with a 95% interval for the choice of test images. Dashed lines mark our
@@ -424,9 +426,11 @@ def draw_accuracies(ax, runs, across):
 
 # %%
 def draw_printed(ax, printed):
+    left, up = (1.01, -3) if len(ax.figure.axes) == 1 else (0.03, 2)  # A lone panel has room beside it.
     for name, value in ((name, value) for name, value in printed.items() if not math.isnan(value)):
         ax.axhline(value, color=draw.COLOURS["bound"], ls=":", lw=0.9)
-        ax.text(0.03, value + 2, textwrap.fill(f"{name}: {value:.1f}", 22), transform=ax.get_yaxis_transform(), size=8)
+        label = textwrap.fill(f"{name}: {value:.1f}", 22)
+        ax.text(left, value + up, label, transform=ax.get_yaxis_transform(), size=8)
 
 
 # %%
@@ -456,11 +460,10 @@ theirs = {
     "paper's child under PGD": printed["benign/adversarial"],
     "paper's adversarial parent under PGD": printed["parent"],
 }
-title, lengths = f"{study}, {NETWORK}", ", ".join(f"{epoch:g}" for epoch in EPOCHS)
+title = f"{study}, {NETWORK}"
 shows = "A child's accuracy after each length of training: with no attack, under PGD, and in the worst case."
-caption = f"{about(study, longer)} The children are audited at the epochs {lengths}. {DOTS}"
 figure = draw_curves(longer, "epoch", title, theirs)
-report.figure(figure, "audit_longer", longer.round(4), shows=shows, caption=caption)
+report.figure(figure, "audit_longer", longer.round(4), shows=shows, caption=f"{about_stops} {DOTS}")
 
 # %% [markdown]
 # In the first panel, the headline child looks robust under PGD at each stop, while its worst case stays near zero. So
@@ -517,7 +520,7 @@ if len(EPOCHS) > 1:
     gains = {(m, k): contrast(score(m, k, epoch=last) - score(m, k, epoch=before)) for m in reached for k in MEASURES}
     table = pd.DataFrame([(each.mean, each.margin) for each in gains.values()], pd.Index(gains), ["change", "margin"])
     table = table.rename_axis(["model", "measure"]).round(1).replace(-0.0, 0.0)
-    caption = f"Points gained from epoch {before:g} to {last:g}, with a 95% margin. {about(study, longer)}"
+    caption = f"Points gained from epoch {before:g} to {last:g}, with a 95% margin. {about_stops}"
     display(report.table(table, "audit_last_stretch", caption=caption))
 
 # %% [markdown]
@@ -552,7 +555,7 @@ def judge_the_fall(subject, runs, caption, **labels):
 
 
 # %% tags=["nbval-ignore-output"]
-ends = {EPOCHS[-1]: (longer, about(study, longer)), second_epochs: (contest, about_headline)}
+ends = {EPOCHS[-1]: (longer, about_stops), second_epochs: (contest, about_headline)}
 for end, (audited, described) in sorted(ends.items()):
     judge_the_fall(f"At epoch {end:g}, the headline child ({title})", audited, described, model=HEADLINE, epoch=end)
 
@@ -593,7 +596,7 @@ if adversarial_parent and not pretrained:
 elif not (pretrained or math.isnan(their_lead)):
     claim = f"At epoch {EPOCHS[-1]:g}, the headline child beats the paper's adversarial parent under PGD"
     over_theirs = score(HEADLINE, "robust", epoch=EPOCHS[-1]) - printed["parent"]
-    judge(claim, over_theirs, about(study, longer), their_lead, paper="loo")
+    judge(claim, over_theirs, about_stops, their_lead, paper="loo")
 
 # %% [markdown]
 # Our own hypotheses are that the adversarial parent wins in the worst case, and that the headline child's gap grows as
@@ -606,7 +609,7 @@ if not pretrained:
         judge(claim, -lead["worst"], about_headline)
     if len(EPOCHS) > 1:
         growth = gap(HEADLINE, epoch=EPOCHS[-1]) - gap(HEADLINE, epoch=EPOCHS[0])
-        judge("The headline child's gap grows from the first stop to the last", growth, about(study, longer))
+        judge("The headline child's gap grows from the first stop to the last", growth, about_stops)
     cures = [(SOFT, HEADLINE), (ADVERSARIAL, SOFT), (ADVERSARIAL, SMOOTH)]
     controls = [(INHERITED, PLAIN), (INHERITED, INHERITED_PROBE), (HEADLINE, HEADLINE_PROBE)]
     judge_pairs(at_the_end, cures + controls, about(study, longer))
@@ -663,8 +666,8 @@ if pretrained and adversarial_parent:
 if pretrained and adversarial_parent and EPOCHS[-1] > second_epochs:
     later = {measure: score(HEADLINE, measure, epoch=EPOCHS[-1]) - score(ADVERSARIAL, measure) for measure in MEASURES}
     child = f"With {EPOCHS[-1] / second_epochs:g} times its training, the headline child"
-    judge_pretrained(f"{child} beats the adversarial parent under PGD", later["robust"], about(study, longer))
-    judge_pretrained(f"{child} is still behind in the worst case", -later["worst"], about(study, longer))
+    judge_pretrained(f"{child} beats the adversarial parent under PGD", later["robust"], about_stops)
+    judge_pretrained(f"{child} is still behind in the worst case", -later["worst"], about_stops)
 
 # %%
 for more, less in [(INHERITED, PLAIN), (HEADLINE, HEADLINE_PROBE), (INHERITED, INHERITED_PROBE)]:

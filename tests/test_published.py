@@ -55,6 +55,13 @@ def test_no_finding_is_counted_twice_or_decided_by_one_seed(run):
     assert not ours.str.partition(". CIFAR")[0].duplicated().any()
 
 
+def test_a_finding_at_one_stop_names_that_length_of_training_in_its_caption():
+    claims = pd.concat([pd.read_csv(PUBLISHED / run / "claims.csv") for run in RUNS], ignore_index=True)
+    stop = claims.claim.str.extract(r"^At epoch ([\d.]+), the headline child")[0].dropna()
+    trained = claims.evidence.str.extract(r"([\d.]+) second-stage epoch")[0]
+    assert len(stop) and stop.tolist() == trained[stop.index].tolist()
+
+
 def test_no_paper_is_credited_with_a_hypothesis_of_ours():
     claims = pd.read_csv(LAPTOP / "claims.csv", keep_default_na=False)
     ours = claims.paper == ""
