@@ -284,10 +284,10 @@ report.figure(
 # call it the *headline child*.
 #
 # We built the headline child on the paper's network, a ResNet-18 of width 64, with one seed and much shorter training.
-# **It comes near the paper's 76.1% under PGD, but stronger attacks break almost every image.** The child's output jumps
-# wherever one of the parent's units switches on or off, and the child's gradient does not show those jumps. PGD follows
-# that gradient, and so misses the inputs that fool the child. A gradient that misleads the attack in this way is called
-# *gradient masking*.
+# **It briefly comes near the paper's 76.1% under PGD, but stronger attacks break almost every image.** The child's
+# output jumps wherever one of the parent's units switches on or off, and the child's gradient does not show those
+# jumps. PGD follows that gradient, and so misses the inputs that fool the child. A gradient that misleads the attack in
+# this way is called *gradient masking*.
 #
 # The paper claims robustness to PGD only, so our finding does not contradict its figure. That run is too long for this
 # page. [Notebook 25](25_scale.ipynb) shows its numbers, and [notebook 20](20_robustness_audit.ipynb) explains the

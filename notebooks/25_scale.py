@@ -24,8 +24,8 @@
 # **train on**, and on **larger networks**: the paper's ResNet at several widths, and a pretrained ResNet-18.
 #
 # The defaults download nothing. They are **stand-ins**: shrunken MNIST digits, and a tiny ResNet. The notebook ends
-# with our runs on CIFAR-10. On the paper's network, the headline child comes near the paper's accuracy under PGD, and
-# other attacks break almost every image.
+# with our runs on CIFAR-10. On the paper's network, the headline child briefly comes near the paper's accuracy under PGD,
+# and other attacks break almost every image.
 
 # %%
 from __future__ import annotations
@@ -798,7 +798,7 @@ if WIDTHS:
 #   control, a probe and the adversarial parent face fewer attacks than a centered child: none through a surrogate.
 # * The SiLU child has a parent of its own, and so differs from the headline child in more than its jumps.
 # * The adversarial parent does not train on with the children, and every width has the same learning rates.
-# * Each stage of the paper has 39,100 batches against 20 steps of PGD. On its network, our child has 98 against 5, and
+# * Each stage of the paper has 39,100 batches against 20 steps of PGD. On its network, our child has 782 against 5, and
 #   one seed. Our adversarial parents are all smaller: from scratch they get 42 to 45% of clean images right, and the
 #   paper's 82%.
 # * The paper's network has 557,056 ReLUs. On our halved images, width 32 has an eighth of that. The pretrained network
@@ -810,7 +810,9 @@ if WIDTHS:
 #
 # `advbias run 25 --profile full_size` trains **the paper's network** on all of CIFAR-10. After only a quarter of an
 # epoch, the headline child is near the paper's accuracy under PGD, and far above the paper's adversarial parent. But
-# PGD through soft gates then breaks all its images but one.
+# PGD through soft gates then breaks all its images but one. After two epochs the child keeps about ten points less
+# under PGD, and a few less with no attack. Its worst case is again one image. Two stops of one seed cannot tell a trend
+# from the swings of training at a constant rate, and the paper's child trains fifty times as long.
 #
 # The second figure has the benign parent's child, which sees no attack in training. At 4/255 it keeps a little more
 # under PGD than its parent, and nothing in the worst case. At 8/255 it keeps almost nothing, where the paper's child

@@ -12,23 +12,29 @@ from advbias.notebook.draw import COLOURS
 from advbias.notebook.report.showing import use_style
 
 JUMPS = Path(__file__).parents[2] / "outputs/published/full_size/figures/audit_jumps_cifar10_eps4of255.csv"
-LAST = published("25_scale", "longer", setting="cifar10_eps4of255", run="full_size").iloc[-1]
+STOPS = published("25_scale", "longer", setting="cifar10_eps4of255", run="full_size")
+FIRST, LAST = STOPS.iloc[0], STOPS.iloc[-1]  # The jumps were measured at the first.
 BARS = {"clean": ("no attack", "clean"), "robust": ("PGD", "pgd"), "worst": ("worst case", "surrogate")}
 SHOWS = (
-    f"The headline child gets {LAST.robust:.1f}% right under PGD and {LAST.worst:.1f}% in the worst case, "
-    "because its output falls in many small jumps that its gradient does not show."
+    f"Under PGD the headline child gets {FIRST.robust:.1f}% right, and later {LAST.robust:.1f}%. Its worst case is "
+    "near zero, because its output falls in many small jumps that its gradient does not show."
 )
 
 
 def draw_accuracies(ax: Axes) -> None:
-    for place, (measure, (label, colour)) in enumerate(BARS.items()):
-        low, high = interval(LAST[measure], len(LAST.arrays[measure]))
-        ax.bar(label, LAST[measure], 0.7, color=COLOURS[colour])
-        ax.vlines(place, low, high, color="black", lw=0.9)
-        ax.text(place, high + 2, f"{LAST[measure]:.1f}%", ha="center")
-    ax.hlines(76.1, 0.55, 1.55, color=COLOURS["bound"], ls=":", lw=1)
-    ax.text(1.6, 76.1, "the paper:\n76.1%", va="center")
-    ax.set(title="The headline child on CIFAR-10", ylabel="% right, with a 95% interval", ylim=(0, 100))
+    for shift, (measure, (label, colour)) in zip((-0.3, 0, 0.3), BARS.items(), strict=True):
+        places = STOPS.index + shift
+        ax.bar(places, STOPS[measure], 0.28, color=COLOURS[colour], label=label)
+        for place, percent in zip(places, STOPS[measure], strict=True):
+            low, high = interval(percent, len(LAST.arrays[measure]))
+            ax.vlines(place, low, high, color="black", lw=0.9)
+            ax.text(place, high + 2, f"{percent:.1f}", ha="center", size=9)
+    ax.axhline(76.1, color=COLOURS["bound"], ls=":", lw=1)
+    ax.text(1.52, 78, "paper, PGD:\n76.1", ha="right", size=9)
+    ax.set_xticks(STOPS.index, [f"{epoch:g} epochs" for epoch in STOPS.epoch])
+    ax.set(title="The headline child on CIFAR-10", ylabel="% right, with a 95% interval")
+    ax.set(ylim=(0, 112), yticks=range(0, 101, 20))
+    ax.legend(loc="upper center", ncols=3, fontsize=8, handlelength=0.8, handletextpad=0.4, columnspacing=0.9)
 
 
 def draw_jumps(ax: Axes) -> None:
@@ -42,15 +48,14 @@ def draw_jumps(ax: Axes) -> None:
     ax.text(0.5, start.model + 1, "what the gradient predicts", ha="center")
     ax.annotate("", (1, end.margin + 1), (1, end.model), arrowprops={"arrowstyle": "->", "color": COLOURS["bound"]})
     ax.text(0.98, 7, "the sum of many\ntiny jumps, which\nPGD misses", ha="right", va="center")
-    ax.set(
-        title="Why PGD fails, on one image", ylabel="margin: right score − wrong score", ylim=(None, start.model + 5)
-    )
+    title = f"Why PGD fails: one image, {FIRST.epoch:g} epochs"
+    ax.set(title=title, ylabel="margin: right score − wrong score", ylim=(None, start.model + 5))
     ax.set_xticks([0, 1], ["the image", "a changed image\nthat fools the child"])
 
 
 if __name__ == "__main__":
     use_style()
-    fig, (left, right) = plt.subplots(1, 2, figsize=(7.6, 3.2), width_ratios=(4, 5))
+    fig, (left, right) = plt.subplots(1, 2, figsize=(8.4, 3.3))
     draw_accuracies(left)
     draw_jumps(right)
     fig.savefig(sys.argv[1], metadata={"Description": SHOWS})
