@@ -24,8 +24,8 @@
 # **train on**, and on **larger networks**: the paper's ResNet at several widths, and a pretrained ResNet-18.
 #
 # The defaults download nothing. They are **stand-ins**: shrunken MNIST digits, and a tiny ResNet. The notebook ends
-# with our runs on CIFAR-10. On the paper's network, the headline child briefly comes near the paper's accuracy under PGD,
-# and other attacks break almost every image.
+# with our runs on CIFAR-10. On the paper's network, the headline child briefly comes near the paper's accuracy under
+# PGD, and other attacks break almost every image.
 
 # %%
 from __future__ import annotations
