@@ -810,9 +810,10 @@ if WIDTHS:
 #
 # `advbias run 25 --profile full_size` trains **the paper's network** on all of CIFAR-10. After only a quarter of an
 # epoch, the headline child is near the paper's accuracy under PGD, and far above the paper's adversarial parent. But
-# PGD through soft gates then breaks all its images but one. After two epochs the child keeps about ten points less
-# under PGD, and a few less with no attack. Its worst case is again one image. Two stops of one seed cannot tell a trend
-# from the swings of training at a constant rate, and the paper's child trains fifty times as long.
+# PGD through soft gates then breaks all its images but one. By the end of the first epoch the child keeps about ten
+# points less under PGD, and a few less with no attack. There it stays through the second epoch, and its worst case is
+# never more than one image. So we see no climb towards the paper's figure. But we have one seed, and the paper's child
+# trains fifty times as long.
 #
 # The second figure has the benign parent's child, which sees no attack in training. At 4/255 it keeps a little more
 # under PGD than its parent, and nothing in the worst case. At 8/255 it keeps almost nothing, where the paper's child

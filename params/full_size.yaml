@@ -24,7 +24,7 @@ all:
   adversarial_parent: false
   followed: [headline]
   others: null
-  stops: [0.25, 2]
+  stops: [0.25, 1, 1.5, 2]
   test_size: 512
   widths: null
   parent_epochs: [10]

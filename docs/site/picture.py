@@ -14,7 +14,7 @@ from advbias.notebook.report.showing import use_style
 JUMPS = Path(__file__).parents[2] / "outputs/published/full_size/figures/audit_jumps_cifar10_eps4of255.csv"
 STOPS = published("25_scale", "longer", setting="cifar10_eps4of255", run="full_size")
 FIRST, LAST = STOPS.iloc[0], STOPS.iloc[-1]  # The jumps were measured at the first.
-BARS = {"clean": ("no attack", "clean"), "robust": ("PGD", "pgd"), "worst": ("worst case", "surrogate")}
+CURVES = {"clean": ("no attack", "clean"), "robust": ("PGD", "pgd"), "worst": ("worst case", "surrogate")}
 SHOWS = (
     f"Under PGD the headline child gets {FIRST.robust:.1f}% right, and later {LAST.robust:.1f}%. Its worst case is "
     "near zero, because its output falls in many small jumps that its gradient does not show."
@@ -22,19 +22,17 @@ SHOWS = (
 
 
 def draw_accuracies(ax: Axes) -> None:
-    for shift, (measure, (label, colour)) in zip((-0.3, 0, 0.3), BARS.items(), strict=True):
-        places = STOPS.index + shift
-        ax.bar(places, STOPS[measure], 0.28, color=COLOURS[colour], label=label)
-        for place, percent in zip(places, STOPS[measure], strict=True):
-            low, high = interval(percent, len(LAST.arrays[measure]))
-            ax.vlines(place, low, high, color="black", lw=0.9)
-            ax.text(place, high + 2, f"{percent:.1f}", ha="center", size=9)
-    ax.axhline(76.1, color=COLOURS["bound"], ls=":", lw=1)
-    ax.text(1.52, 78, "paper, PGD:\n76.1", ha="right", size=9)
-    ax.set_xticks(STOPS.index, [f"{epoch:g} epochs" for epoch in STOPS.epoch])
-    ax.set(title="The headline child on CIFAR-10", ylabel="% right, with a 95% interval")
-    ax.set(ylim=(0, 112), yticks=range(0, 101, 20))
-    ax.legend(loc="upper center", ncols=3, fontsize=8, handlelength=0.8, handletextpad=0.4, columnspacing=0.9)
+    for measure, (label, colour) in CURVES.items():
+        ax.plot(STOPS.epoch, STOPS[measure], "o-", color=COLOURS[colour], ms=3.5, clip_on=False)
+        for epoch, percent in zip(STOPS.epoch, STOPS[measure], strict=True):
+            ax.vlines(epoch, *interval(percent, len(LAST.arrays[measure])), color=COLOURS[colour], lw=0.9)
+        ax.text(1.04 * LAST.epoch, LAST[measure], f"{label}: {LAST[measure]:.1f}", size=9)
+    for name, percent in {"child": 76.1, "adversarial parent": 51.8}.items():
+        ax.axhline(percent, color=COLOURS["bound"], ls=":", lw=1)
+        ax.text(1.48 * LAST.epoch, percent - 1.5, f"paper's {name}, PGD: {percent}", ha="right", va="top", size=8)
+    ax.set_xticks(STOPS.epoch, [f"{epoch:g}" for epoch in STOPS.epoch])
+    ax.set(title="The headline child on CIFAR-10", xlabel="child's epochs", ylabel="% right, with a 95% interval")
+    ax.set(xlim=(0, 1.5 * LAST.epoch), ylim=(-2, 100))
 
 
 def draw_jumps(ax: Axes) -> None:
