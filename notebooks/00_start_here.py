@@ -289,9 +289,9 @@ report.figure(
 # jumps. PGD follows that gradient, and so misses the inputs that fool the child. A gradient that misleads the attack in
 # this way is called *gradient masking*.
 #
-# The paper claims robustness to PGD only, so our finding does not contradict its figure. That run is too long for this
-# page. [Notebook 25](25_scale.ipynb) shows its numbers, and [notebook 20](20_robustness_audit.ipynb) explains the
-# attacks.
+# We did not test the authors' fully trained child. They claim robustness to PGD only, so our finding does not
+# contradict their figure. Our run is too long for this page. [Notebook 25](25_scale.ipynb) shows its numbers, and
+# [notebook 20](20_robustness_audit.ipynb) explains the attacks.
 #
 # ## Where to read on
 #

@@ -460,6 +460,8 @@ if adversarial_parent:
 # The kernel moves fast for three epochs, and then slows sharply. It has not stopped changing, as its effective rank
 # still rises at the end. The orange diagonal shows that each class's kernel comes to serve its own class best.
 #
+# The distance is again a blunt measure: the initial kernel looks nearer to the final one than that of epoch 2 does.
+#
 # This run has one seed, so it decides no verdict. Its ten epochs are only the first tenth of the paper's training.
 
 # %%

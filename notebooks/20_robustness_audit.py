@@ -764,8 +764,13 @@ if INHERITED in MODELS:
 # ## The published runs
 #
 # `advbias run 20 --profile full_size` audits the headline child on **the paper's network**, trained on all of CIFAR-10.
-# Along the line, the child's own gradient predicts almost no change, while the margin falls below zero. So the jumps
-# carry nearly the whole fall. PGD through soft gates, or through the central difference, breaks almost every image.
+# The child has trained for a quarter of an epoch, and we attack 100 images. Along the line, its own gradient predicts
+# almost no change, while the margin falls below zero. So the jumps carry nearly the whole fall. PGD through soft gates,
+# or through the central difference, breaks almost every image.
+#
+# Saturation does not explain that. The loss saturates on fewer than a tenth of the images, and no gradient is zero. Of
+# the attacks like AutoAttack's, Square is the strongest, though it uses no gradient. They find about half of the fall,
+# so we cannot say whether a standard evaluation misses most of it.
 
 # %%
 show_published("20_robustness_audit", "audit_jumps", "audit_diagnosis", setting="cifar10_eps4of255", run="full_size")

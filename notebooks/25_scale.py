@@ -798,9 +798,9 @@ if WIDTHS:
 #   control, a probe and the adversarial parent face fewer attacks than a centered child: none through a surrogate.
 # * The SiLU child has a parent of its own, and so differs from the headline child in more than its jumps.
 # * The adversarial parent does not train on with the children, and every width has the same learning rates.
-# * Each stage of the paper has 39,100 batches against 20 steps of PGD. On its network, our child has 782 against 5, and
-#   one seed. Our adversarial parents are all smaller: from scratch they get 42 to 45% of clean images right, and the
-#   paper's 82%.
+# * The paper's child trains on 39,100 batches, attacked with 20 steps of PGD. On the same network ours trains on 782,
+#   attacked with 5, and has one seed. Our adversarial parents are all smaller: from scratch they get 42 to 45% of clean
+#   images right, and the paper's 82%.
 # * The paper's network has 557,056 ReLUs. On our halved images, width 32 has an eighth of that. The pretrained network
 #   shrinks an image early, and so has a twelfth. Its max-pool jumps too, and only the central difference smooths that.
 # * Fine-tuning is not training from scratch. All seeds start from one checkpoint, and we chose Adam's rate in a small
@@ -824,7 +824,7 @@ show_published("25_scale", "audit_longer", "audit_older", setting="cifar10_eps4o
 
 # %% [markdown]
 # `advbias run 25 --profile laptop` makes two smaller runs. The first has **narrow networks**, on CIFAR-10 at 16 × 16
-# pixels. They show the same fall, but not the paper's accuracy under PGD.
+# pixels. Their headline child's worst case is near zero too, but it is far from the paper's accuracy under PGD.
 #
 # 1. **Longer training does not help.** No curve gains more than a point or two after the third epoch. The headline
 #    child does not beat the adversarial parent under PGD, and keeps almost nothing in the worst case.
@@ -843,8 +843,8 @@ show_published("25_scale", "audit_longer", "audit_wider", setting="cifar10_eps4o
 
 # %% [markdown]
 # The second has the **pretrained** network, on [these images](../outputs/published/README.md#which-images-were-they) at
-# full size, and leaves out the clean update. The headline child's accuracy under PGD rises with training, and by the
-# last stop has caught up with the adversarial parent's. But its worst case stays under one percent. The adversarial
+# 32 × 32 pixels, and leaves out the clean update. The headline child's accuracy under PGD rises with training, and by
+# the last stop has caught up with the adversarial parent's. But its worst case stays under one percent. The adversarial
 # parent's child keeps about four fifths of its accuracy under PGD in the worst case, against about half from scratch.
 # Again its probe keeps more.
 

@@ -16,7 +16,7 @@ STOPS = published("25_scale", "longer", setting="cifar10_eps4of255", run="full_s
 FIRST, LAST = STOPS.iloc[0], STOPS.iloc[-1]  # The jumps were measured at the first.
 CURVES = {"clean": ("no attack", "clean"), "robust": ("PGD", "pgd"), "worst": ("worst case", "surrogate")}
 SHOWS = (
-    f"Under PGD the headline child gets {FIRST.robust:.1f}% right, and later {LAST.robust:.1f}%. Its worst case is "
+    f"Under PGD our headline child gets {FIRST.robust:.1f}% right, and later {LAST.robust:.1f}%. Its worst case is "
     "near zero, because its output falls in many small jumps that its gradient does not show."
 )
 
@@ -31,7 +31,7 @@ def draw_accuracies(ax: Axes) -> None:
         ax.axhline(percent, color=COLOURS["bound"], ls=":", lw=1)
         ax.text(1.48 * LAST.epoch, percent - 1.5, f"paper's {name}, PGD: {percent}", ha="right", va="top", size=8)
     ax.set_xticks(STOPS.epoch, [f"{epoch:g}" for epoch in STOPS.epoch])
-    ax.set(title="The headline child on CIFAR-10", xlabel="child's epochs", ylabel="% right, with a 95% interval")
+    ax.set(title="Our headline child on CIFAR-10", xlabel="child's epochs", ylabel="% right, with a 95% interval")
     ax.set(xlim=(0, 1.5 * LAST.epoch), ylim=(-2, 100))
 
 
