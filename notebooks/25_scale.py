@@ -817,7 +817,9 @@ if WIDTHS:
 #
 # The second figure has the benign parent's child, which sees no attack in training. At 4/255 it keeps a little more
 # under PGD than its parent, and nothing in the worst case. At 8/255 it keeps almost nothing, where the paper's child
-# keeps about a third. But the paper's parent trains ten times as long as ours, so this does not refute its Table 11.
+# keeps about a third. A parent of 20 epochs does no better for its child than one of 10, though it fits 99% of its
+# training set. But the paper trains parent and child for 100 epochs each, and our child has 3. So this does not refute
+# its Table 11.
 
 # %%
 show_published("25_scale", "audit_longer", "audit_older", setting="cifar10_eps4of255", run="full_size")

@@ -27,7 +27,7 @@ all:
   stops: [0.25, 1, 1.5, 2]
   test_size: 512
   widths: null
-  parent_epochs: [10]
+  parent_epochs: [10, 20]
   benign_second_epochs: 3
 
 20_robustness_audit:
