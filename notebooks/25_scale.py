@@ -708,7 +708,7 @@ def draw_older(runs, radii):
         draw_bars(ax, each.rows(runs), "parent_epoch", of_parent.index)
         ax.plot(of_parent.to_numpy(), "D", color=draw.COLOURS["benign"], label="its parent, PGD", clip_on=False)
         draw_printed(ax, {"paper, PGD": each.published("robust", *TABLES)["benign/benign"]})
-        ax.set(title=str(each), xlabel="parent's epochs", xlim=(-0.9, len(of_parent) - 0.4))
+        ax.set(title=str(each), xlabel="parent's epochs", xlim=(-0.4 - len(of_parent) / 2, len(of_parent) - 0.4))
     axes[0].set_ylabel("test accuracy (%)")
     fig.legend(*ax.get_legend_handles_labels(), loc="outside upper center", ncols=4, title="The benign parent's child")
     return fig
