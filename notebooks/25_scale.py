@@ -586,7 +586,9 @@ def judge_pairs(when, pairs, caption, runs=longer, **labels):
 
 # %% [markdown]
 # Only the headline is the paper's, so only it can be `reproduced`. Where the paper gives the size of that lead, the
-# interval must also reach half of it. With no adversarial parent of our own, we compare with the paper's.
+# interval must also reach half of it. With no adversarial parent of our own, we compare with the paper's. We do so
+# at the last stop, and at `second_epochs`, which has the `more_seeds`. For the paper's network, we added that second
+# verdict after seeing one seed, and before training the others.
 
 # %% tags=["nbval-ignore-output"]
 their_lead = printed["benign/adversarial"] - printed["parent"]
@@ -594,9 +596,10 @@ if adversarial_parent and not pretrained:
     claim = f"{at_the_end}, the headline child beats the adversarial parent under PGD"
     judge(claim, lead["robust"], about_headline, their_lead, paper="loo")
 elif not (pretrained or math.isnan(their_lead)):
-    claim = f"At epoch {EPOCHS[-1]:g}, the headline child beats the paper's adversarial parent under PGD"
-    over_theirs = score(HEADLINE, "robust", epoch=EPOCHS[-1]) - printed["parent"]
-    judge(claim, over_theirs, about_stops, their_lead, paper="loo")
+    for end, (audited, described) in sorted(ends.items()):
+        claim = f"At epoch {end:g}, the headline child beats the paper's adversarial parent under PGD"
+        over_theirs = score(HEADLINE, "robust", audited, epoch=end) - printed["parent"]
+        judge(claim, over_theirs, described, their_lead, paper="loo")
 
 # %% [markdown]
 # Our own hypotheses are that the adversarial parent wins in the worst case, and that the headline child's gap grows as
