@@ -769,8 +769,8 @@ if INHERITED in MODELS:
 # or through the central difference, breaks almost every image.
 #
 # Saturation does not explain that. The loss saturates on fewer than a tenth of the images, and no gradient is zero. Of
-# the attacks like AutoAttack's, Square is the strongest, though it uses no gradient. They find about half of the fall,
-# so we cannot say whether a standard evaluation misses most of it.
+# the attacks like AutoAttack's, Square is the strongest, though it uses no gradient. Together, those attacks find about
+# half of the fall. So we cannot say whether a standard evaluation misses most of it.
 
 # %%
 show_published("20_robustness_audit", "audit_jumps", "audit_diagnosis", setting="cifar10_eps4of255", run="full_size")

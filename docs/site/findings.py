@@ -47,9 +47,11 @@ class Run:
         path = self.out / "tables" / f"{name}.csv"
         return pd.read_csv(path, index_col=list(range(labels)), keep_default_na=False).sort_index()
 
-    def outcomes(self, notebook: str, grid: str, case: int = -1) -> pd.DataFrame:
-        """Of one case of the main setting: a row for each test image, and a column for each attack."""
-        arrays = read_table(self.out / "grids" / f"{notebook}-{MAIN}" / f"{grid}.npz").arrays.iloc[case].by_name
+    def outcomes(self, notebook: str, grid: str, **labels: Any) -> pd.DataFrame:
+        """Of the case with these labels: a row for each test image, and a column for each attack."""
+        table = read_table(self.out / "grids" / f"{notebook}-{MAIN}" / f"{grid}.npz")
+        chosen = table.arrays[table[list(labels)].eq(list(labels.values())).all(axis="columns")]
+        (arrays,) = (each.by_name for each in chosen[~chosen.map(id).duplicated()])  # A case can fill several rows.
         return pd.DataFrame({name: each for name, each in arrays.items() if each.ndim == 1})
 
     def verdicts(self, paper: str) -> pd.Series:
