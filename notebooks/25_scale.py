@@ -587,8 +587,8 @@ def judge_pairs(when, pairs, caption, runs=longer, **labels):
 # %% [markdown]
 # Only the headline is the paper's, so only it can be `reproduced`. Where the paper gives the size of that lead, the
 # interval must also reach half of it. With no adversarial parent of our own, we compare with the paper's. We do so
-# at the last stop, and at `second_epochs`, which has the `more_seeds`. For the paper's network, we added that second
-# verdict after seeing one seed, and before training the others.
+# at the last stop, and at `second_epochs`, where any `more_seeds` count too. For the paper's network, we added that
+# second verdict after seeing the results of our one seed.
 
 # %% tags=["nbval-ignore-output"]
 their_lead = printed["benign/adversarial"] - printed["parent"]
